@@ -1,0 +1,125 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+)
+
+// Resource is a kind as the server serves it.
+type Resource struct {
+	GVK        schema.GroupVersionKind
+	Plural     string
+	Namespaced bool
+	// Stored resources can be listed and deleted, unlike metrics or reviews.
+	Stored bool
+}
+
+// Core returns a namespaced resource of the core group, which needs no discovery.
+func Core(kind, plural string) Resource {
+	return Resource{GVK: schema.GroupVersionKind{Version: "v1", Kind: kind}, Plural: plural, Namespaced: true, Stored: true}
+}
+
+// ErrUnknownKind means that the server definitely does not serve a kind.
+var ErrUnknownKind = errors.New("the cluster does not serve this kind")
+
+// Kinds is what discovery last said.
+type Kinds struct {
+	discovery *discovery.DiscoveryClient
+	host      string
+	catalog   atomic.Pointer[catalog]
+}
+
+type catalog struct {
+	// resources also has each kind without a version, for its preferred one.
+	resources   map[schema.GroupVersionKind]Resource
+	unavailable []string
+}
+
+// Discovered reports whether Discover has ever succeeded.
+func (k *Kinds) Discovered() bool { return k.catalog.Load() != nil }
+
+// Discover asks the server what it serves. An aggregated API that is down fails only its own kinds.
+func (k *Kinds) Discover(ctx context.Context) error {
+	return retry(ctx, func() error {
+		groups, lists, err := k.discovery.ServerGroupsAndResourcesWithContext(ctx)
+		failed, partial := discovery.GroupDiscoveryFailedErrorGroups(err)
+		if err != nil && !partial {
+			return fmt.Errorf("cannot reach the cluster at %s: %w; check --kubeconfig and --context", k.host, err)
+		}
+		found := &catalog{resources: map[schema.GroupVersionKind]Resource{}}
+		for version := range failed {
+			found.unavailable = append(found.unavailable, version.Group)
+		}
+		preferred := map[string]string{}
+		for _, group := range groups {
+			preferred[group.Name] = group.PreferredVersion.Version
+		}
+		for _, list := range lists {
+			version, _ := schema.ParseGroupVersion(list.GroupVersion)
+			for _, served := range list.APIResources {
+				if strings.Contains(served.Name, "/") {
+					continue
+				}
+				resource := Resource{
+					GVK: version.WithKind(served.Kind), Plural: served.Name, Namespaced: served.Namespaced,
+					Stored: slices.Contains(served.Verbs, "list") && slices.Contains(served.Verbs, "delete"),
+				}
+				found.resources[resource.GVK] = resource
+				anyVersion := resource.GVK.GroupKind().WithVersion("")
+				if _, known := found.resources[anyVersion]; !known || preferred[version.Group] == version.Version {
+					found.resources[anyVersion] = resource
+				}
+			}
+		}
+		k.catalog.Store(found)
+		return nil
+	})
+}
+
+// Resource looks up a kind, in its preferred version if gvk has none. It makes no request.
+func (k *Kinds) Resource(gvk schema.GroupVersionKind) (Resource, error) {
+	known := k.catalog.Load()
+	if resource, ok := known.resources[gvk]; ok {
+		return resource, nil
+	}
+	if slices.Contains(known.unavailable, gvk.Group) {
+		return Resource{}, unavailable(gvk.Group)
+	}
+	if other, ok := known.resources[gvk.GroupKind().WithVersion("")]; ok {
+		return Resource{}, fmt.Errorf("%w in version %s; use apiVersion %s", ErrUnknownKind, gvk.Version, other.GVK.GroupVersion())
+	}
+	return Resource{}, fmt.Errorf("%w (%s, %s); check the spelling, or install its CRD", ErrUnknownKind, gvk.GroupVersion(), gvk.Kind)
+}
+
+// Namespaced returns every kind that a namespace can hold. It fails if discovery is incomplete.
+func (k *Kinds) Namespaced() ([]Resource, error) {
+	known := k.catalog.Load()
+	if len(known.unavailable) > 0 {
+		return nil, unavailable(known.unavailable[0])
+	}
+	var resources []Resource
+	for gvk, resource := range known.resources {
+		if gvk.Version == "" && resource.Namespaced && resource.Stored {
+			resources = append(resources, resource)
+		}
+	}
+	return resources, nil
+}
+
+func unavailable(group string) error {
+	return fmt.Errorf("the API group %s is unavailable; see kubectl get apiservices", group)
+}
+
+func groupPath(version schema.GroupVersion) string {
+	if version.Group == "" {
+		return "api/" + version.Version
+	}
+	return "apis/" + version.String()
+}

@@ -1,0 +1,129 @@
+// Package object holds what every other package says about a Kubernetes object: its identity, its manifest
+// and the label and annotation keys that steer trueup.
+package object
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+)
+
+// ID identifies an object whichever API version it is read in.
+type ID struct {
+	Group     string `json:"group,omitempty"`
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+}
+
+// IDOf returns the identity that the object states.
+func IDOf(u *unstructured.Unstructured) ID {
+	gvk := u.GroupVersionKind()
+	return ID{Group: gvk.Group, Kind: gvk.Kind, Namespace: u.GetNamespace(), Name: u.GetName()}
+}
+
+// GroupKind returns the object's kind.
+func (id ID) GroupKind() schema.GroupKind { return schema.GroupKind{Group: id.Group, Kind: id.Kind} }
+
+func (id ID) String() string {
+	if id.Namespace == "" {
+		return id.Kind + "/" + id.Name
+	}
+	return id.Kind + "/" + id.Namespace + "/" + id.Name
+}
+
+// Compare orders identities by stage, then by name.
+func Compare(a, b ID) int {
+	return cmp.Or(
+		cmp.Compare(StageOf(a.GroupKind()), StageOf(b.GroupKind())),
+		cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Kind, b.Kind),
+		cmp.Compare(a.Name, b.Name), cmp.Compare(a.Group, b.Group))
+}
+
+// Manifest is one desired object. It is immutable, and keeps its content as JSON, which takes a tenth of the
+// memory of decoded maps.
+type Manifest struct {
+	ID
+	Meta
+	Version string
+	// Origin is the file and line that define the object.
+	Origin string
+	// Sensitive objects never have their values shown.
+	Sensitive bool
+	// Digest covers the content, without the namespace.
+	Digest string
+
+	content []byte
+}
+
+// NewManifest freezes u, which it may change.
+func NewManifest(u *unstructured.Unstructured, origin string, sensitive bool) (*Manifest, error) {
+	m := &Manifest{ID: IDOf(u), Version: u.GroupVersionKind().Version, Origin: origin}
+	m.Meta = Meta{Labels: u.GetLabels(), Annotations: u.GetAnnotations()}
+	m.Sensitive = sensitive || m.GroupKind() == Secret
+	u.SetNamespace("")
+	content, err := json.Marshal(u.Object)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %s: %w", origin, m.ID, err)
+	}
+	m.content, m.Digest = content, digestBytes(content)
+	return m, nil
+}
+
+// Opaque stands for an object that is wanted but whose content is unknown.
+func Opaque(id ID, version string) *Manifest {
+	return &Manifest{ID: id, Version: version, Sensitive: true}
+}
+
+// IsOpaque reports whether the content is unknown.
+func (m *Manifest) IsOpaque() bool { return m.content == nil }
+
+// GVK returns the kind in the manifest's version.
+func (m *Manifest) GVK() schema.GroupVersionKind { return m.GroupKind().WithVersion(m.Version) }
+
+// InNamespace returns the manifest placed in namespace.
+func (m *Manifest) InNamespace(namespace string) *Manifest {
+	if m.Namespace == namespace {
+		return m
+	}
+	placed := *m
+	placed.Namespace = namespace
+	return &placed
+}
+
+// Object returns a fresh copy of the content.
+func (m *Manifest) Object() *unstructured.Unstructured {
+	u := &unstructured.Unstructured{Object: map[string]any{}}
+	// The content is json.Marshal's own output, or absent for an opaque manifest.
+	_ = utiljson.Unmarshal(m.content, &u.Object)
+	u.SetGroupVersionKind(m.GVK())
+	u.SetName(m.Name)
+	u.SetNamespace(m.Namespace)
+	return u
+}
+
+// Decode reads an object from JSON, with integers as int64.
+func Decode(data []byte) (*unstructured.Unstructured, error) {
+	u := &unstructured.Unstructured{}
+	if err := utiljson.Unmarshal(data, &u.Object); err != nil {
+		return nil, err
+	}
+	return u, nil
+}
+
+// Digest returns 128 bits of the SHA-256 of value's JSON. Inventories store it, so it must never change.
+func Digest(value any) string {
+	data, _ := json.Marshal(value) // Callers pass decoded JSON or plain structs.
+	return digestBytes(data)
+}
+
+func digestBytes(data []byte) string {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:16])
+}

@@ -1,0 +1,70 @@
+// Package ownership is arithmetic on managedFields: who owns what, and what a takeover moves. It does no I/O.
+package ownership
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/fluxcd/pkg/ssa"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	opApply  = metav1.ManagedFieldsOperationApply
+	opUpdate = metav1.ManagedFieldsOperationUpdate
+)
+
+// protected managers are overridden only when named in full: losing their fields breaks a cluster.
+var protected = []string{
+	"kube-controller-manager", "kube-scheduler", "kube-apiserver", "kubelet",
+	"clusterrole-aggregation-controller", "kustomize-controller", "helm-controller", "flux-client-side-apply",
+}
+
+// Rules say whose fields are taken back.
+type Rules struct {
+	// Self is the manager that applies, and receives what is taken.
+	Self    string
+	builtin []ssa.FieldManager
+	named   []ssa.FieldManager
+}
+
+// NewRules returns the built-in rules, plus an Apply and an Update rule for each of overrides.
+func NewRules(self string, overrides []string) Rules {
+	return Rules{Self: self, builtin: []ssa.FieldManager{
+		{Name: "kubectl", OperationType: opApply},
+		{Name: "kubectl", OperationType: opUpdate},
+		{Name: "before-first-apply", OperationType: opUpdate},
+		{Name: self, OperationType: opUpdate, ExactMatch: true},
+	}}.With(overrides...)
+}
+
+// With returns the rules with more managers overridden.
+func (r Rules) With(managers ...string) Rules {
+	r.named = slices.Clone(r.named)
+	for _, name := range managers {
+		r.named = append(r.named,
+			ssa.FieldManager{Name: name, OperationType: opApply},
+			ssa.FieldManager{Name: name, OperationType: opUpdate})
+	}
+	return r
+}
+
+// Overrides reports whether any rule covers the owner.
+func (r Rules) Overrides(owner Owner) bool {
+	return r.Names(owner) || (!owner.Is(r.Self) && matches(r.builtin, owner))
+}
+
+// Names reports whether a rule that the user gave covers the owner.
+func (r Rules) Names(owner Owner) bool { return !owner.Is(r.Self) && matches(r.named, owner) }
+
+func matches(rules []ssa.FieldManager, owner Owner) bool {
+	return slices.ContainsFunc(rules, func(rule ssa.FieldManager) bool {
+		switch {
+		case rule.OperationType != owner.Operation:
+			return false
+		case rule.ExactMatch, slices.Contains(protected, owner.Manager):
+			return owner.Manager == rule.Name
+		}
+		return strings.HasPrefix(owner.Manager, rule.Name)
+	})
+}

@@ -1,0 +1,103 @@
+package ownership
+
+import (
+	"slices"
+
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"github.com/trueup-gitops/trueup/internal/field"
+	"github.com/trueup-gitops/trueup/internal/object"
+)
+
+var statusPath = field.Named("status")
+
+// alwaysLeft stay with their owners in every takeover.
+var alwaysLeft = func() []field.Path {
+	paths := []field.Path{
+		statusPath,
+		field.Named("metadata", "finalizers"),
+		field.Named("metadata", "ownerReferences"),
+		field.Annotation(object.PauseKey),
+		field.Annotation(object.PauseReasonKey),
+		field.Annotation(object.HeldSinceKey),
+	}
+	for _, key := range []string{object.PruneKey, object.FluxPruneKey, object.FluxReconcileKey, object.FluxSSAKey} {
+		paths = append(paths, field.Label(key), field.Annotation(key))
+	}
+	return paths
+}()
+
+// Takeover moves fields to the applying manager, so that its next apply removes those that it does not send.
+type Takeover struct {
+	Rules Rules
+	// APIVersion is the version of the next apply.
+	APIVersion string
+	// Leave stays with its owners.
+	Leave []field.Path
+	// Claim is taken from any owner, and also when it has none.
+	Claim []field.Path
+}
+
+// Apply returns the owners after the takeover, and the fields that moved.
+func (t Takeover) Apply(owners Owners) (Owners, *fieldpath.Set) {
+	self := Owner{Manager: t.Rules.Self, Operation: opApply, Fields: &fieldpath.Set{}}
+	moved := &fieldpath.Set{}
+	var after Owners
+	for _, owner := range owners {
+		if owner.Is(t.Rules.Self) {
+			self = owner
+			continue
+		}
+		taken := t.takenFrom(owner)
+		moved = moved.Union(taken)
+		if owner.Fields = owner.Fields.Difference(taken); !owner.Fields.Empty() {
+			after = append(after, owner)
+		}
+	}
+	for _, path := range t.Claim {
+		if !self.Fields.Has(path) {
+			moved.Insert(path)
+		}
+	}
+	if moved.Empty() {
+		return owners, moved
+	}
+	self.Fields, self.APIVersion = self.Fields.Union(moved), t.APIVersion
+	return append(after, self), moved
+}
+
+func (t Takeover) takenFrom(owner Owner) *fieldpath.Set {
+	taken := &fieldpath.Set{}
+	if owner.Subresource != "" {
+		return taken
+	}
+	overridden := t.Rules.Overrides(owner)
+	left := &fieldpath.Set{}
+	owner.Fields.Iterate(func(path field.Path) {
+		switch {
+		case under(t.Claim, path):
+			taken.Insert(path.Copy())
+		case !overridden:
+		case t.leaves(path):
+			left.Insert(path.Copy())
+		default:
+			taken.Insert(path.Copy())
+		}
+	})
+	// The maps that merely hold a field that is left stay too, or there would be a write with nothing to gain.
+	left.Iterate(func(path field.Path) {
+		for n := len(path) - 1; n > 0 && path[n-1].FieldName != nil; n-- {
+			taken = taken.Difference(fieldpath.NewSet(path[:n].Copy()))
+		}
+	})
+	return taken
+}
+
+func (t Takeover) leaves(path field.Path) bool {
+	last := path[len(path)-1].FieldName
+	return under(alwaysLeft, path) || under(t.Leave, path) || (last != nil && *last == object.RestartedAtKey)
+}
+
+func under(prefixes []field.Path, path field.Path) bool {
+	return slices.ContainsFunc(prefixes, func(prefix field.Path) bool { return field.HasPrefix(path, prefix) })
+}

@@ -1,0 +1,117 @@
+// Package redact keeps secret values out of messages that other programs wrote.
+package redact
+
+import (
+	"cmp"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Mask stands in for a secret value.
+const Mask = "***"
+
+// shortSecret is the length below which a value is masked only as a whole word, or every message would be garbled.
+const shortSecret = 6
+
+// Secrets is a list of values that must not be shown.
+type Secrets []string
+
+// Add records value, with the forms that it takes in messages: encoded, decoded, quoted and line by line.
+func (s *Secrets) Add(value string) {
+	plains := []string{value}
+	if decoded, err := base64.StdEncoding.DecodeString(value); err == nil {
+		plains = append(plains, string(decoded))
+	}
+	for _, plain := range plains {
+		quoted := strconv.Quote(plain)
+		*s = append(*s, plain, quoted[1:len(quoted)-1], url.QueryEscape(plain), base64.StdEncoding.EncodeToString([]byte(plain)))
+		for line := range strings.Lines(plain) {
+			*s = append(*s, strings.TrimSpace(line))
+		}
+	}
+}
+
+// AddObject records the values of a decoded object, without those that only say which object it is.
+func (s *Secrets) AddObject(object map[string]any) {
+	for key, value := range object {
+		switch key {
+		case "apiVersion", "kind", "type", "immutable", "status", "sops":
+		case "metadata":
+			if metadata, ok := value.(map[string]any); ok {
+				s.addTree(metadata["annotations"])
+			}
+		default:
+			s.addTree(value)
+		}
+	}
+}
+
+func (s *Secrets) addTree(value any) {
+	switch value := value.(type) {
+	case nil:
+	case map[string]any:
+		for _, child := range value {
+			s.addTree(child)
+		}
+	case []any:
+		for _, child := range value {
+			s.addTree(child)
+		}
+	default:
+		s.Add(fmt.Sprint(value))
+	}
+}
+
+// Text returns text with every secret masked.
+func (s Secrets) Text(text string) string {
+	longestFirst := slices.SortedFunc(slices.Values(s), func(a, b string) int { return cmp.Compare(len(b), len(a)) })
+	for _, secret := range longestFirst {
+		if secret == "" || !strings.Contains(text, secret) {
+			continue
+		}
+		if len(secret) >= shortSecret {
+			text = strings.ReplaceAll(text, secret, Mask)
+		} else if word, err := regexp.Compile(`(^|[^\w./-])` + regexp.QuoteMeta(secret) + `($|[^\w/-])`); err == nil {
+			text = word.ReplaceAllString(text, "${1}"+Mask+"${2}")
+		}
+	}
+	return text
+}
+
+// Error returns err with every secret masked in its message. errors.Is and errors.As still see the original.
+func (s Secrets) Error(err error) error {
+	if err == nil || len(s) == 0 {
+		return err
+	}
+	return &masked{message: s.Text(err.Error()), cause: err}
+}
+
+// masked has no Unwrap, so that no logger can walk down to the original message.
+type masked struct {
+	message string
+	cause   error
+}
+
+func (m *masked) Error() string        { return m.message }
+func (m *masked) Is(target error) bool { return errors.Is(m.cause, target) }
+func (m *masked) As(target any) bool   { return errors.As(m.cause, target) }
+
+var (
+	userInfo = regexp.MustCompile(`(://)[^\s"']*@([^\s"'@/]+(/|$|[\s"']))`)
+	query    = regexp.MustCompile(`(://[^\s"'?]+)\?[^\s"']+`)
+	digest   = regexp.MustCompile(`@sha\d+:`)
+)
+
+// URLs returns text without the user, password and query of any URL in it.
+func URLs(text string) string {
+	const digestMark = "\x00"
+	text = digest.ReplaceAllStringFunc(text, func(at string) string { return digestMark + at[1:] })
+	text = query.ReplaceAllString(userInfo.ReplaceAllString(text, "$1$2"), "$1")
+	return strings.ReplaceAll(text, digestMark, "@")
+}
