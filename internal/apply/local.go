@@ -1,0 +1,104 @@
+package apply
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/trueup-gitops/trueup/internal/field"
+	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/ownership"
+)
+
+// Estimate stands in for a plan while the server cannot validate the object yet. It cannot be executed.
+func (p *Planner) Estimate(request Request) *Plan {
+	if request.Live == nil {
+		return &Plan{Action: Create}
+	}
+	plan := &Plan{Action: Update}
+	if w, err := p.begin(request); err == nil {
+		plan.Changes = w.compareLocally(func(owner ownership.Owner) bool { return owner.Is(p.Rules.Self) || p.Rules.Overrides(owner) })
+	}
+	return plan
+}
+
+// compareLocally lists the changes without a dry-run. A field that the source lacks goes if all its owners lose it.
+func (w *planning) compareLocally(loses func(ownership.Owner) bool) []Change {
+	var changes []Change
+	for _, difference := range field.Diff(body(w.Live), body(w.source), w.owners.Fields()) {
+		differs := difference.Op != field.OpRemove && !explained(difference.After, difference.Before)
+		if owners := w.owners.At(difference.Path); difference.Op == field.OpRemove {
+			differs = len(owners) > 0 && len(owners.Where(loses)) == len(owners)
+		}
+		if differs {
+			changes = append(changes, attribute(difference, w.owners, w.Rules.Self))
+		}
+	}
+	return changes
+}
+
+// PlanOwnership plans for an object whose manifest is unknown. Its changes are the fields that overridden managers
+// own, and those of had, which the applying manager once owned, that it has lost. The plan is good only for HandOver.
+func (p *Planner) PlanOwnership(request Request, had []field.Path) (plan *Plan, has []field.Path, err error) {
+	if request.Live == nil {
+		return &Plan{Action: Create}, had, nil
+	}
+	w, err := p.begin(request)
+	if err != nil {
+		return nil, nil, err
+	}
+	w.prepare()
+	w.takeover.Leave = w.plan.ignored
+	handover, moved := w.takeover.Apply(w.owners)
+	if w.plan.Others = handover.Others(p.Rules.Self); !moved.Empty() {
+		w.plan.handover = handover
+	}
+	own := w.owners.AppliedBy(p.Rules.Self)
+	suspect := moved.Leaves()
+	for _, path := range had {
+		if !own.Has(path) && !slices.ContainsFunc(w.plan.ignored, func(ignored field.Path) bool { return field.HasPrefix(path, ignored) }) {
+			suspect.Insert(path)
+		}
+	}
+	for _, path := range field.Paths(suspect) {
+		change := field.Change{Path: path, Op: field.OpAdd}
+		if value, ok := field.Get(request.Live.Object, path); ok {
+			change.Op, change.Before = field.OpReplace, value
+		}
+		w.plan.Action, w.plan.Changes = Update, append(w.plan.Changes, attribute(change, w.owners, p.Rules.Self))
+	}
+	return w.plan, field.Paths(own.Leaves()), nil
+}
+
+// Creation lists the fields that creating the object adds.
+func Creation(manifest *object.Manifest) []Change {
+	var changes []Change
+	for _, difference := range field.Diff(nil, body(manifest.Object()), nil) {
+		changes = append(changes, Change{Change: difference})
+	}
+	return changes
+}
+
+// Deletion lists the fields that go with the object.
+func Deletion(live *unstructured.Unstructured, self string) []Change {
+	owners, _ := ownership.Of(live) // Unreadable managedFields cost only the attribution.
+	var changes []Change
+	for _, difference := range field.Diff(body(live), nil, owners.Fields()) {
+		changes = append(changes, attribute(difference, owners, self))
+	}
+	return changes
+}
+
+// body is the object's content without its identity.
+func body(u *unstructured.Unstructured) map[string]any {
+	content := field.Content(u.Object)
+	delete(content, "apiVersion")
+	delete(content, "kind")
+	metadata, _ := content["metadata"].(map[string]any)
+	delete(metadata, "name")
+	delete(metadata, "namespace")
+	if len(metadata) == 0 {
+		delete(content, "metadata")
+	}
+	return content
+}

@@ -1,0 +1,276 @@
+// Package apply plans one object and carries the plan out. A preview prints the very plan that a pass executes,
+// so the two cannot disagree.
+package apply
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/field"
+	"github.com/trueup-gitops/trueup/internal/inventory"
+	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/ownership"
+	"github.com/trueup-gitops/trueup/internal/redact"
+)
+
+// Planner plans and writes the objects of one set.
+type Planner struct {
+	Cluster *cluster.Client
+	Rules   ownership.Rules
+	// Labels mark the set's objects.
+	Labels map[string]string
+
+	ReportConflicts bool
+	Recreate        bool
+	DropUnknown     bool
+	// BesideFlux makes the planner write as Flux would, and leave to Flux the fields that Flux alone owns.
+	BesideFlux bool
+}
+
+// Request is one object to plan.
+type Request struct {
+	Manifest *object.Manifest
+	// Live is nil if the object does not exist.
+	Live   *unstructured.Unstructured
+	Ignore Ignore
+	// Admitted is what admission did to the last write.
+	Admitted []inventory.Admitted
+	// Deployment is set if the manifest changed since it was last applied.
+	Deployment bool
+	// FirstContact keeps the built-in rules from removing values that were set by hand.
+	FirstContact bool
+	// Disown lists a previous owner's marks, to be removed.
+	Disown []field.Path
+}
+
+// Action is what a plan does.
+type Action int
+
+// The actions. Reassign changes who owns fields, and no value.
+const (
+	None Action = iota
+	Create
+	Update
+	Reassign
+	Recreate
+)
+
+// Change is a field that the plan changes, and who last wrote it.
+type Change struct {
+	field.Change
+	Manager string
+	Time    time.Time
+	// Incidental changes are defaults or admission's additions: they come with a write but never cause one.
+	Incidental bool
+}
+
+// Plan is what it takes to make one object match its manifest.
+type Plan struct {
+	Action  Action
+	Changes []Change
+	// Restore is a JSON patch that brings back what the plan takes from other managers.
+	Restore  json.RawMessage
+	Others   []ownership.Other
+	Ignored  []string
+	Warnings []string
+	// Memory is what to remember if Action is None.
+	Memory inventory.Admission
+
+	request Request
+	ref     cluster.Ref
+	uid     types.UID
+	version string
+	// source is the manifest as it would be sent, and payload what is sent: a pass holds many plans, so both
+	// are encoded.
+	source, payload []byte
+	ignored         []field.Path
+	handover        ownership.Owners
+	secrets         redact.Secrets
+}
+
+// TakesOver reports whether the plan moves fields from other managers.
+func (p *Plan) TakesOver() bool { return p.handover != nil }
+
+// ErrStale means that the object changed after it was read. Read it again and plan anew.
+var ErrStale = errors.New("the object keeps changing while trueup writes it")
+
+// planning is the state of one call of Plan.
+type planning struct {
+	*Planner
+	Request
+	plan     *Plan
+	source   *unstructured.Unstructured
+	owners   ownership.Owners
+	takeover ownership.Takeover
+}
+
+// Plan works out what would change, by dry-runs. It writes nothing.
+func (p *Planner) Plan(ctx context.Context, request Request) (*Plan, error) {
+	w, err := p.begin(request)
+	if err != nil {
+		return nil, err
+	}
+	ctx = cluster.WithWarnings(ctx, w.plan.warn)
+	if request.Live == nil {
+		err = w.planCreate(ctx)
+	} else {
+		err = w.planUpdate(ctx)
+	}
+	if err != nil {
+		return nil, w.plan.explain(err)
+	}
+	return w.plan, nil
+}
+
+func (p *Planner) begin(request Request) (*planning, error) {
+	ref, err := p.Cluster.Ref(request.Manifest.ID, request.Manifest.Version)
+	if err != nil {
+		return nil, err
+	}
+	w := &planning{Planner: p, Request: request, source: request.Manifest.Object(), plan: &Plan{request: request, ref: ref}}
+	w.plan.request.Live = nil
+	labels := map[string]string{}
+	maps.Copy(labels, request.Manifest.Labels)
+	maps.Copy(labels, p.Labels)
+	w.source.SetLabels(labels)
+	if request.Manifest.Sensitive {
+		w.plan.secrets.AddObject(w.source.Object)
+	}
+	if request.Live == nil {
+		return w, nil
+	}
+	w.plan.uid, w.plan.version = request.Live.GetUID(), request.Live.GetResourceVersion()
+	if request.Manifest.Sensitive {
+		w.plan.secrets.AddObject(request.Live.Object)
+	}
+	w.owners, err = ownership.Of(request.Live)
+	return w, err
+}
+
+func (w *planning) planCreate(ctx context.Context) error {
+	created, err := w.dryRun(ctx, w.source)
+	if err != nil {
+		return err
+	}
+	if created.GetResourceVersion() != "" {
+		return ErrStale
+	}
+	w.plan.Action = Create
+	return w.seal(w.source)
+}
+
+func (w *planning) planUpdate(ctx context.Context) error {
+	if len(w.owners) == 0 {
+		if err := w.assumeFirstOwner(ctx); err != nil {
+			return err
+		}
+	}
+	payload := w.prepare()
+	outcome, err := w.predict(ctx, payload)
+	if isImmutable(err) {
+		return w.planRecreate(ctx, err)
+	}
+	if err != nil {
+		return err
+	}
+	changes, unstable := w.classify(payload, outcome)
+	if len(unstable) > 0 {
+		w.plan.warnUnstable(!w.BesideFlux)
+	}
+	w.plan.Action = w.actionFor(changes, outcome)
+	if w.plan.Action == None {
+		w.plan.Others = w.owners.Others(w.Rules.Self)
+		w.plan.Memory.Fields = admitted(w.source, w.Live, w.owners.Fields(), w.plan.ignored)
+		return nil
+	}
+	if len(unstable) > 0 {
+		if payload, outcome, err = w.preserve(ctx, payload, unstable); err != nil {
+			return err
+		}
+		changes = w.changes(payload, outcome)
+	}
+	if err := errors.Join(w.checkConflicts(payload, changes), w.checkFirstContact(payload, changes)); err != nil {
+		return err
+	}
+	w.plan.Changes, w.plan.handover = changes, outcome.handover
+	w.plan.Others = outcome.owners.Others(w.Rules.Self)
+	if w.plan.Restore, err = w.restorePatch(changes, outcome.object); err != nil {
+		return err
+	}
+	return w.seal(payload)
+}
+
+func (w *planning) actionFor(changes []Change, outcome *prediction) Action {
+	switch {
+	case slices.ContainsFunc(changes, func(c Change) bool { return !c.Incidental }):
+		return Update
+	case outcome.handover != nil:
+		return Reassign
+	case w.Deployment && !sameLeaves(w.owners.AppliedBy(w.Rules.Self), outcome.owners.AppliedBy(w.Rules.Self)):
+		// Without this write, a field that the source now sets would not go when the source drops it.
+		return Reassign
+	}
+	return None
+}
+
+func sameLeaves(a, b *fieldpath.Set) bool { return a.Leaves().Equals(b.Leaves()) }
+
+// changes lists the differences between the live object and the outcome.
+func (w *planning) changes(payload *unstructured.Unstructured, outcome *prediction) []Change {
+	shape := w.owners.Fields().Union(outcome.owners.Fields())
+	own := w.owners.AppliedBy(w.Rules.Self)
+	if outcome.handover != nil {
+		own = outcome.handover.AppliedBy(w.Rules.Self)
+	}
+	var changes []Change
+	for _, difference := range field.Diff(field.Content(w.Live.Object), field.Content(outcome.object.Object), shape) {
+		change := attribute(difference, w.owners, w.Rules.Self)
+		change.Incidental = change.Op != field.OpRemove && !field.Has(payload.Object, change.Path) && !field.Touches(own, change.Path)
+		changes = append(changes, change)
+	}
+	return changes
+}
+
+func attribute(difference field.Change, owners ownership.Owners, self string) Change {
+	change := Change{Change: difference}
+	author, ok := owners.Author(change.Path, self)
+	// A missing field has an author only as part of an atomic value that another wrote.
+	if ok && (change.Op != field.OpAdd || !author.Is(self)) {
+		change.Manager, change.Time = author.Manager, author.Time
+	}
+	return change
+}
+
+func (w *planning) seal(payload *unstructured.Unstructured) (err error) {
+	if w.plan.source, err = json.Marshal(w.source.Object); err != nil || payload == w.source {
+		w.plan.payload = w.plan.source
+		return err
+	}
+	w.plan.payload, err = json.Marshal(payload.Object)
+	return err
+}
+
+func (p *Plan) warn(warning string) {
+	if warning = p.secrets.Text(warning); !slices.Contains(p.Warnings, warning) {
+		p.Warnings = append(p.Warnings, warning)
+	}
+}
+
+// explain turns the server's error into one that is safe to show.
+func (p *Plan) explain(err error) error {
+	if apierrors.IsConflict(err) || (p.uid != "" && isOtherObject(err)) {
+		return fmt.Errorf("%w: %w", ErrStale, p.secrets.Error(err))
+	}
+	return p.secrets.Error(err)
+}

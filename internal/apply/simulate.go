@@ -1,0 +1,131 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/managedfields"
+
+	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/ownership"
+)
+
+// simulate predicts a takeover and the apply after it. The server cannot dry-run two writes in a row. So the merge
+// is done here, with the server's own merge code and schema, and the server then defaults, admits and validates
+// the result in a dry-run patch.
+func (w *planning) simulate(ctx context.Context, payload *unstructured.Unstructured, takeover ownership.Takeover) (*prediction, error) {
+	handover, moved := takeover.Apply(w.owners)
+	merged, err := w.merge(ctx, handover, payload)
+	if err != nil {
+		return nil, err
+	}
+	owners, err := ownership.Of(merged)
+	if err != nil {
+		return nil, err
+	}
+	confirmed, err := w.Cluster.Patch(ctx, w.plan.ref, types.JSONPatchType, replacement(w.Live, merged), cluster.Write{Manager: w.Rules.Self, DryRun: true})
+	if err != nil {
+		return nil, err
+	}
+	if moved.Empty() {
+		handover = nil
+	}
+	return &prediction{object: confirmed, owners: owners, handover: handover}, nil
+}
+
+// assumeFirstOwner gives an object without managedFields the owner that the server invents on the first apply.
+func (w *planning) assumeFirstOwner(ctx context.Context) error {
+	nothing := &unstructured.Unstructured{}
+	nothing.SetGroupVersionKind(w.plan.ref.GVK)
+	merged, err := w.merge(ctx, nil, nothing)
+	if err == nil {
+		w.owners, err = ownership.Of(merged)
+	}
+	return err
+}
+
+// merge applies payload to the live object as if it had these owners.
+func (w *planning) merge(ctx context.Context, owners ownership.Owners, payload *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	entries, err := owners.Entries()
+	if err != nil {
+		return nil, err
+	}
+	gvk := w.plan.ref.GVK
+	for i := range entries {
+		entries[i].APIVersion = gvk.GroupVersion().String() // Only the server can convert between versions.
+	}
+	base := w.Live.DeepCopy()
+	delete(base.Object, "status")
+	base.SetManagedFields(entries)
+
+	// A cached schema is out of date after the cluster is upgraded.
+	for _, fresh := range []bool{false, true} {
+		var converter managedfields.TypeConverter
+		if converter, err = w.Cluster.Schema(ctx, gvk.GroupVersion(), fresh); err != nil {
+			return nil, err
+		}
+		var manager *managedfields.FieldManager
+		if manager, err = managedfields.NewDefaultCRDFieldManager(converter, oneVersion{}, oneVersion{}, oneVersion{}, gvk, gvk.GroupVersion(), "", nil); err != nil {
+			return nil, err
+		}
+		var result runtime.Object
+		if result, err = manager.Apply(base.DeepCopy(), payload.DeepCopy(), w.Rules.Self, true); err == nil {
+			if merged, ok := result.(*unstructured.Unstructured); ok {
+				return merged, nil
+			}
+		}
+	}
+	return nil, fmt.Errorf("cannot work out the result of the takeover: %w", err)
+}
+
+type patchOperation struct {
+	Op    string `json:"op"`
+	Path  string `json:"path"`
+	Value any    `json:"value,omitempty"`
+}
+
+var pointerEscape = strings.NewReplacer("~", "~0", "/", "~1")
+
+// replacement is the patch that turns live into wanted, status aside. An update would need one more RBAC verb.
+// The resourceVersion within the metadata is its precondition.
+func replacement(live, wanted *unstructured.Unstructured) []patchOperation {
+	var patch []patchOperation
+	for name := range live.Object {
+		if wanted.Object[name] == nil && name != "status" {
+			patch = append(patch, patchOperation{Op: "remove", Path: "/" + pointerEscape.Replace(name)})
+		}
+	}
+	for name, value := range wanted.Object {
+		if value != nil && name != "status" {
+			patch = append(patch, patchOperation{Op: "add", Path: "/" + pointerEscape.Replace(name), Value: value})
+		}
+	}
+	return patch
+}
+
+// oneVersion is the scheme of a field manager that sees unstructured objects of a single version.
+type oneVersion struct{}
+
+func (oneVersion) ConvertToVersion(in runtime.Object, _ runtime.GroupVersioner) (runtime.Object, error) {
+	return in, nil
+}
+
+func (oneVersion) Convert(_, _, _ any) error { return errors.ErrUnsupported }
+
+func (oneVersion) ConvertFieldLabel(schema.GroupVersionKind, string, string) (string, string, error) {
+	return "", "", errors.ErrUnsupported
+}
+
+func (oneVersion) Default(runtime.Object) {}
+
+func (oneVersion) New(gvk schema.GroupVersionKind) (runtime.Object, error) {
+	u := &unstructured.Unstructured{}
+	u.SetGroupVersionKind(gvk)
+	return u, nil
+}

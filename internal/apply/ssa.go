@@ -1,0 +1,125 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/fluxcd/pkg/ssa"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/field"
+)
+
+// exchange is the client of one ssa.ResourceManager for one call. It turns that call into exactly one request,
+// adds the preconditions that ssa lacks, and keeps the server's answer, which ssa does not hand back whole.
+type exchange struct {
+	client.Client // ssa calls only Get and Patch here.
+
+	cluster *cluster.Client
+	plan    *Plan
+	// validated is set when the plan has made the dry-run that ssa would repeat before it writes.
+	validated bool
+
+	answer *unstructured.Unstructured
+	err    error
+}
+
+// Get hides the live object, as the planner has read it and decides by itself what to skip and what differs.
+func (e *exchange) Get(_ context.Context, key client.ObjectKey, _ client.Object, _ ...client.GetOption) error {
+	return apierrors.NewNotFound(schema.GroupResource{}, key.Name)
+}
+
+func (e *exchange) Patch(ctx context.Context, payload client.Object, patch client.Patch, opts ...client.PatchOption) error {
+	options := (&client.PatchOptions{}).ApplyOptions(opts)
+	write := cluster.Write{Manager: options.FieldManager, DryRun: len(options.DryRun) > 0}
+	if write.DryRun && e.validated {
+		return nil
+	}
+	// With only a resourceVersion, an apply would recreate an object that was deleted meanwhile.
+	payload.SetUID(e.plan.uid)
+	payload.SetResourceVersion(e.plan.version)
+	e.answer, e.err = e.cluster.Patch(ctx, e.plan.ref, patch.Type(), payload, write)
+	return e.err
+}
+
+func (p *Planner) manager(e *exchange) *ssa.ResourceManager {
+	e.cluster = p.Cluster
+	return ssa.NewResourceManager(e, nil, ssa.Owner{Field: p.Rules.Self})
+}
+
+// dryRun returns the object as a forced apply of payload would leave it.
+func (w *planning) dryRun(ctx context.Context, payload *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	for {
+		e := &exchange{plan: w.plan}
+		_, _, _, err := w.manager(e).Diff(ctx, payload, ssa.DefaultDiffOptions())
+		if e.answer != nil {
+			return e.answer, nil
+		}
+		unknown := unknownFields(e.err)
+		if len(unknown) == 0 {
+			return nil, firstError(e.err, err)
+		}
+		if !w.DropUnknown || !w.drop(payload, unknown) {
+			return nil, fmt.Errorf("%s: %w; correct the name, or pass --validate=warn to drop it", strings.Join(unknown, ", "), ErrUnknownField)
+		}
+	}
+}
+
+// ErrUnknownField means that the manifest has a field that the kind does not.
+var ErrUnknownField = errors.New(notInSchema)
+
+// drop removes unknown fields from what is sent, and reports whether it found any.
+func (w *planning) drop(payload *unstructured.Unstructured, unknown []string) bool {
+	dropped := false
+	for _, text := range unknown {
+		for _, path := range locate(text, payload) {
+			field.Remove(payload.Object, path)
+			if payload != w.source {
+				field.Remove(w.source.Object, path)
+			}
+			w.plan.warn(text + " is not in the schema and was dropped")
+			dropped = true
+		}
+	}
+	return dropped
+}
+
+// locate finds a path that the server printed. Defaulted keys of list items may be missing from a manifest.
+func locate(printed string, u *unstructured.Unstructured) []field.Path {
+	for _, text := range []string{printed, strings.ReplaceAll(printed, `,protocol="TCP"`, "")} {
+		if pattern, err := field.ParsePattern(text); err == nil {
+			if paths := pattern.Resolve(u.Object, nil); len(paths) > 0 {
+				return paths
+			}
+		}
+	}
+	return nil
+}
+
+// write applies the plan's payload for real, provided that the object still has this UID and resourceVersion.
+func (p *Planner) write(ctx context.Context, plan *Plan, payload *unstructured.Unstructured, uid types.UID, version string) (*unstructured.Unstructured, error) {
+	e := &exchange{plan: &Plan{ref: plan.ref, uid: uid, version: version}, validated: true}
+	_, err := p.manager(e).Apply(ctx, payload, ssa.DefaultApplyOptions())
+	if e.answer != nil {
+		return e.answer, nil
+	}
+	return nil, firstError(e.err, err)
+}
+
+// firstError prefers the server's own error to ssa's wrapping of it, which repeats the object's name.
+func firstError(fromServer, fromSSA error) error {
+	switch {
+	case fromServer != nil:
+		return fromServer
+	case fromSSA != nil:
+		return fromSSA
+	}
+	return errors.New("fluxcd/pkg/ssa made no request")
+}

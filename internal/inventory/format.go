@@ -1,0 +1,71 @@
+package inventory
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/trueup-gitops/trueup/internal/object"
+)
+
+const (
+	formatVersion = 1
+	// maxDecoded bounds what a damaged or hostile Secret can make trueup read: room for 500,000 objects.
+	maxDecoded = 256 << 20
+)
+
+// contents is an inventory at one moment.
+type contents struct {
+	revision string
+	records  map[object.ID]Record
+}
+
+type document struct {
+	Version  int      `json:"version"`
+	Revision string   `json:"revision"`
+	Objects  []Record `json:"objects"`
+}
+
+func encode(c contents) ([]byte, error) {
+	objects := slices.AppendSeq(make([]Record, 0, len(c.records)), maps.Values(c.records))
+	slices.SortFunc(objects, func(a, b Record) int { return object.Compare(a.ID, b.ID) })
+	var packed bytes.Buffer
+	zipper, err := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
+	if err != nil {
+		return nil, err
+	}
+	err = errors.Join(json.NewEncoder(zipper).Encode(document{Version: formatVersion, Revision: c.revision, Objects: objects}), zipper.Close())
+	return packed.Bytes(), err
+}
+
+func decode(packed []byte) (contents, error) {
+	unzipper, err := gzip.NewReader(bytes.NewReader(packed))
+	if err != nil {
+		return contents{}, err
+	}
+	// Reading to the end makes gzip check its checksum.
+	data, err := io.ReadAll(io.LimitReader(unzipper, maxDecoded))
+	if err != nil {
+		return contents{}, err
+	}
+	var doc document
+	if err := json.Unmarshal(data, &doc); err != nil {
+		return contents{}, err
+	}
+	if doc.Version != formatVersion || doc.Objects == nil {
+		return contents{}, fmt.Errorf("its content is not of format version %d", formatVersion)
+	}
+	c := contents{revision: doc.Revision, records: make(map[object.ID]Record, len(doc.Objects))}
+	for _, record := range doc.Objects {
+		if record.Kind == "" || record.Name == "" {
+			return contents{}, errors.New("an entry has no kind or name")
+		}
+		c.records[record.ID] = record
+	}
+	return c, nil
+}

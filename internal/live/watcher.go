@@ -1,0 +1,212 @@
+package live
+
+import (
+	"context"
+	"sync"
+
+	"go.uber.org/zap"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/object"
+)
+
+// Kinds says in which namespaces a set has objects of each kind.
+type Kinds map[cluster.Resource][]string
+
+// Watcher keeps a Sighting of every object that matches a label selector, for the kinds that any set wants.
+// It watches a kind across the cluster, or where that is forbidden, namespace by namespace.
+type Watcher struct {
+	Cluster  *cluster.Client
+	Selector string
+	Self     string
+	Log      *zap.Logger
+	// Changed is called when an object appears, goes, or changes in more than its status. It must not block.
+	// The Sighting is nil if the object is gone.
+	Changed func(object.ID, *Sighting)
+
+	running sync.WaitGroup
+	mu      sync.RWMutex
+	wanted  map[string]Kinds
+	streams map[scope]*stream
+}
+
+type scope struct {
+	resource  cluster.Resource
+	namespace string
+}
+
+type stream struct {
+	stop context.CancelFunc
+	// tried is closed once the first attempt to list and watch has ended, either way.
+	tried chan struct{}
+
+	// The rest is guarded by the Watcher's mu.
+	live, refused bool
+	// settled is set unless the stream has failed for a reason that may pass.
+	settled bool
+	objects map[object.ID]*Sighting
+}
+
+// Want replaces the kinds that a set needs. The watches last as long as life, and Want returns once each has been
+// tried or ctx ends.
+func (w *Watcher) Want(ctx, life context.Context, set string, kinds Kinds) {
+	w.mu.Lock()
+	if w.wanted == nil {
+		w.wanted, w.streams = map[string]Kinds{}, map[scope]*stream{}
+	}
+	if w.wanted[set] = kinds; len(kinds) == 0 {
+		delete(w.wanted, set)
+	}
+	w.mu.Unlock()
+	// The second round starts the namespaced watches for kinds that the first found forbidden.
+	for range 2 {
+		for _, s := range w.arrange(life, kinds) {
+			select {
+			case <-s.tried:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
+}
+
+// arrange starts and stops streams to fit all that is wanted, and returns those that serve kinds.
+func (w *Watcher) arrange(life context.Context, kinds Kinds) []*stream {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	needed := map[scope]bool{}
+	for _, wanted := range w.wanted {
+		for resource, namespaces := range wanted {
+			everywhere := scope{resource: resource}
+			needed[everywhere] = true
+			if s := w.streams[everywhere]; s != nil && s.refused {
+				for _, namespace := range namespaces {
+					needed[scope{resource, namespace}] = true
+				}
+			}
+		}
+	}
+	for at, s := range w.streams {
+		if !needed[at] {
+			s.stop()
+			delete(w.streams, at)
+		}
+	}
+	var serving []*stream
+	for at := range needed {
+		if w.streams[at] == nil {
+			w.streams[at] = w.start(life, at)
+		}
+		if _, ok := kinds[at.resource]; ok {
+			serving = append(serving, w.streams[at])
+		}
+	}
+	return serving
+}
+
+func (w *Watcher) start(life context.Context, at scope) *stream {
+	ctx, stop := context.WithCancel(life)
+	s := &stream{stop: stop, tried: make(chan struct{}), objects: map[object.ID]*Sighting{}}
+	markTried := sync.OnceFunc(func() { close(s.tried) })
+	var listed map[object.ID]bool
+	follower := cluster.Follower{
+		Listing: func() { listed = map[object.ID]bool{} },
+		Changed: func(u *unstructured.Unstructured, deleted bool) {
+			id := object.IDOf(u)
+			if listed != nil {
+				listed[id] = true
+			}
+			if deleted {
+				u = nil
+			}
+			w.record(s, id, Sight(u, w.Self))
+		},
+		Live: func(err error) {
+			if err == nil && listed != nil {
+				w.forgetUnlisted(s, listed)
+			}
+			listed = nil
+			w.setLive(s, at, err)
+			markTried()
+		},
+	}
+	w.running.Go(func() {
+		defer markTried()
+		w.Cluster.Follow(ctx, cluster.Query{Ref: cluster.Ref{Resource: at.resource, Namespace: at.namespace}, Labels: w.Selector}, follower)
+	})
+	return s
+}
+
+func (w *Watcher) record(s *stream, id object.ID, now *Sighting) {
+	w.mu.Lock()
+	before := s.objects[id]
+	if now == nil {
+		delete(s.objects, id)
+	} else {
+		s.objects[id] = now
+	}
+	w.mu.Unlock()
+	if before == nil || now == nil || before.State != now.State || before.UID != now.UID {
+		w.Changed(id, now)
+	}
+}
+
+// forgetUnlisted drops the objects that were deleted while the watch was down.
+func (w *Watcher) forgetUnlisted(s *stream, listed map[object.ID]bool) {
+	var gone []object.ID
+	w.mu.RLock()
+	for id := range s.objects {
+		if !listed[id] {
+			gone = append(gone, id)
+		}
+	}
+	w.mu.RUnlock()
+	for _, id := range gone {
+		w.record(s, id, nil)
+	}
+}
+
+func (w *Watcher) setLive(s *stream, at scope, err error) {
+	refused := apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err)
+	w.mu.Lock()
+	wasLive, wasRefused := s.live, s.refused
+	s.live, s.refused, s.settled = err == nil, refused, err == nil || refused || apierrors.IsNotFound(err)
+	w.mu.Unlock()
+	log := w.Log.With(zap.String("kind", at.resource.GVK.Kind), zap.String("namespace", at.namespace), zap.Error(err))
+	switch {
+	case refused && !wasRefused && (at.namespace != "" || !at.resource.Namespaced):
+		log.Warn("watching is forbidden; drift in this kind is found only at each interval")
+	case err != nil && wasLive:
+		log.Debug("watch ended; listing again")
+	}
+}
+
+// Lookup returns the latest Sighting, which is nil if no such object matches the selector.
+// watched is false if no live watch covers the object.
+func (w *Watcher) Lookup(resource cluster.Resource, id object.ID) (sighting *Sighting, watched bool) {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	for _, namespace := range []string{"", id.Namespace} {
+		if s := w.streams[scope{resource, namespace}]; s != nil && s.live {
+			return s.objects[id], true
+		}
+	}
+	return nil, false
+}
+
+// Settled reports whether every watch is live that can be.
+func (w *Watcher) Settled() bool {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	for _, s := range w.streams {
+		if !s.settled {
+			return false
+		}
+	}
+	return true
+}
+
+// Wait returns once every watch has ended.
+func (w *Watcher) Wait() { w.running.Wait() }
