@@ -1,0 +1,110 @@
+package render
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/fluxcd/pkg/kustomize"
+	securefs "github.com/fluxcd/pkg/kustomize/filesys"
+	"sigs.k8s.io/kustomize/api/resmap"
+
+	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/redact"
+)
+
+// Built is the output of Kustomize.
+type Built struct {
+	resmap.ResMap
+	files *sourceFS
+}
+
+// Build runs Kustomize on the folder that options name.
+func Build(ctx context.Context, options Options) (*Built, error) {
+	return (&renderer{Options: options}).build(ctx, options.Path)
+}
+
+func (r *renderer) build(ctx context.Context, dir string) (*Built, error) {
+	disk, err := securefs.MakeFsOnDiskSecure(r.Root)
+	if r.AllowRemoteBases {
+		disk, err = securefs.MakeFsOnDiskSecureBuild(r.Root)
+	}
+	if err != nil {
+		return nil, err
+	}
+	built := &Built{files: &sourceFS{
+		FileSystem: disk, renderer: r, roles: map[string]role{}, origins: map[string][]origin{},
+		secretKeys: map[string]string{}, decryptedKinds: map[string]bool{},
+	}}
+	done := make(chan error, 1)
+	go func() { // Kustomize takes no context.
+		var err error
+		built.ResMap, err = kustomize.Build(built.files, filepath.Join(r.Root, filepath.FromSlash(dir)))
+		done <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return nil, fmt.Errorf("kustomize build %s: %w", dir, ctx.Err())
+	case err = <-done:
+	}
+	// Kustomize buries the faults of the file system, or takes them for a missing file.
+	if built.files.fault != nil {
+		return nil, built.files.fault
+	}
+	if err != nil {
+		message := strings.NewReplacer(r.Root+string(filepath.Separator), "", r.Root, ".").Replace(err.Error())
+		return nil, fmt.Errorf("kustomize build %s: %s", dir, built.Redact(message))
+	}
+	return built, nil
+}
+
+// Redact masks in message the Secret values that the build read. Kustomize's errors quote whole objects.
+func (b *Built) Redact(message string) string { return b.files.secrets.Text(redact.URLs(message)) }
+
+// Sensitive reports whether an object of this kind may hold values from a patch that was decrypted.
+func (b *Built) Sensitive(kind string) bool {
+	return b.files.decryptedKinds[kind] || b.files.decryptedKinds[""]
+}
+
+// Origin returns the file and line of the resource that id came from, or "". Kustomize may have added a prefix
+// and a suffix to its name, and changed its namespace.
+func (b *Built) Origin(id object.ID) string {
+	best, bestScore := "", 0
+	for _, candidate := range b.files.origins[id.Kind] {
+		score := 2 * len(candidate.name)
+		if candidate.namespace == id.Namespace {
+			score++
+		}
+		if score > bestScore && strings.Contains(id.Name, candidate.name) {
+			best, bestScore = candidate.place, score
+		}
+	}
+	return best
+}
+
+func (r *renderer) kustomize(ctx context.Context, u *unit) {
+	built, err := r.build(ctx, u.name)
+	if err != nil {
+		u.faults = append(u.faults, err)
+		return
+	}
+	for _, resource := range built.Resources() {
+		origin := built.Origin(object.ID{Kind: resource.GetKind(), Namespace: resource.GetNamespace(), Name: resource.GetName()})
+		if origin == "" {
+			origin = path.Join(u.name, built.files.entryPoint)
+		}
+		data, err := resource.MarshalJSON()
+		if err != nil {
+			u.faults = append(u.faults, fmt.Errorf("%s: %s", origin, built.Redact(err.Error())))
+			continue
+		}
+		content, err := object.Decode(data)
+		if err != nil {
+			u.faults = append(u.faults, fmt.Errorf("%s: %w", origin, err))
+			continue
+		}
+		r.add(u, content.Object, origin, built.Sensitive(resource.GetKind()))
+	}
+}

@@ -1,0 +1,186 @@
+package render
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/trueup-gitops/trueup/internal/document"
+	"github.com/trueup-gitops/trueup/internal/object"
+)
+
+const (
+	maxFileBytes    = 64 << 20
+	maxAliasedBytes = 32 << 20
+)
+
+func (r *renderer) plain(u *unit) {
+	data, err := r.read(u.name)
+	if err != nil {
+		u.faults = append(u.faults, err)
+		return
+	}
+	text, guessed := document.Text(data)
+	if guessed {
+		u.warn("%s is not UTF-8 and was read as Windows-1252", u.name)
+	}
+	err = r.documents(u.name, text, func(content map[string]any, origin string) {
+		switch {
+		case content["apiVersion"] == nil && content["kind"] == nil:
+			u.warn("%s: skipped, as it has neither apiVersion nor kind", origin)
+		case content["apiVersion"] == "trueup.gitops/v1":
+			u.warn("%s: skipped, as it configures trueup and is no Kubernetes object", origin)
+		default:
+			r.add(u, content, origin, false)
+		}
+	})
+	if err != nil {
+		u.faults = append(u.faults, err)
+	}
+}
+
+func (u *unit) warn(format string, args ...any) {
+	u.result.Warnings = append(u.result.Warnings, fmt.Sprintf(format, args...))
+}
+
+func (o Options) read(name string) ([]byte, error) {
+	onDisk, err := o.resolve(name)
+	if err != nil {
+		return nil, err
+	}
+	return readLimited(onDisk, name)
+}
+
+func readLimited(onDisk, name string) ([]byte, error) {
+	file, err := os.Open(onDisk)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if info.Size() > maxFileBytes {
+		return nil, fmt.Errorf("%s is larger than %d MiB; split it, or list it in .sourceignore", name, maxFileBytes>>20)
+	}
+	data := make([]byte, info.Size())
+	_, err = io.ReadFull(file, data)
+	return data, err
+}
+
+// documents visits each would-be object in a file, with lists unpacked. content is nil for what is not a mapping.
+func (r *renderer) documents(name string, text []byte, visit func(content map[string]any, origin string)) error {
+	var unpack func(node *yaml.Node, value any)
+	unpack = func(node *yaml.Node, value any) {
+		content, _ := value.(map[string]any)
+		items, itemNodes, isList := listItems(node, value)
+		if !isList {
+			visit(content, fmt.Sprintf("%s:%d", name, node.Line))
+		}
+		for i, item := range items {
+			unpack(document.Resolved(itemNodes[i]), item)
+		}
+	}
+	return document.Nodes(name, text, func(root *yaml.Node) error {
+		value, aliased, err := document.Expand(root)
+		if err == nil && r.aliased.Add(int64(aliased)) > maxAliasedBytes {
+			err = document.Errorf(root.Line, "%w to more than %d MiB in all", document.ErrAliases, maxAliasedBytes>>20)
+		}
+		if err == nil {
+			unpack(root, value)
+		}
+		return err
+	})
+}
+
+// listItems returns the items of a List, a typed list, or a bare array of objects.
+func listItems(node *yaml.Node, value any) (items []any, nodes []*yaml.Node, isList bool) {
+	if items, ok := value.([]any); ok {
+		for _, item := range items {
+			if fields, _ := item.(map[string]any); fields["apiVersion"] != nil {
+				return items, node.Content, true
+			}
+		}
+	}
+	content, _ := value.(map[string]any)
+	kind, _ := content["kind"].(string)
+	itemKind, namedList := strings.CutSuffix(kind, "List")
+	listed, hasItems := content["items"]
+	items, isArray := listed.([]any)
+	if !namedList || !hasItems || (!isArray && listed != nil) {
+		return nil, nil, false
+	}
+	for _, item := range items {
+		// The server leaves the kind off the items of a typed list.
+		if fields, ok := item.(map[string]any); ok && fields["kind"] == nil && fields["apiVersion"] == nil {
+			fields["apiVersion"], fields["kind"] = content["apiVersion"], itemKind
+		}
+	}
+	for _, pair := range document.Pairs(node) {
+		if pair.Key.Value == "items" {
+			nodes = pair.Value.Content
+		}
+	}
+	return items, nodes, true
+}
+
+// add decrypts, substitutes, checks and normalises one object.
+func (r *renderer) add(u *unit, content map[string]any, origin string, sensitive bool) {
+	manifest := &unstructured.Unstructured{Object: content}
+	decrypted, err := r.Keys.Object(manifest)
+	if err == nil && len(r.Vars) > 0 {
+		err = substitute(manifest, r.Vars)
+	}
+	if err == nil {
+		err = checkIdentity(content)
+	}
+	if err == nil {
+		var warnings []string
+		warnings, err = normalize(manifest)
+		for _, warning := range warnings {
+			u.warn("%s: %s", origin, warning)
+		}
+	}
+	if err != nil {
+		if id := object.IDOf(manifest); id.Name != "" && id.Kind != "" && !strings.HasPrefix(id.Name, "ENC[") {
+			err = fmt.Errorf("%s: %w", id, err)
+		}
+		u.faults = append(u.faults, fmt.Errorf("%s: %w", origin, err))
+		return
+	}
+	frozen, err := object.NewManifest(manifest, origin, sensitive || decrypted)
+	if err != nil {
+		u.faults = append(u.faults, err)
+		return
+	}
+	u.result.Manifests = append(u.result.Manifests, frozen)
+}
+
+// checkIdentity refuses half a manifest. Skipping it would get its object pruned.
+func checkIdentity(content map[string]any) error {
+	metadata, _ := content["metadata"].(map[string]any)
+	for _, required := range []struct {
+		name  string
+		value any
+	}{{"apiVersion", content["apiVersion"]}, {"kind", content["kind"]}, {"metadata.name", metadata["name"]}} {
+		text, isText := required.value.(string)
+		switch {
+		case required.name == "metadata.name" && required.value == nil && metadata["generateName"] != nil:
+			return errors.New("generateName cannot be applied; give the object a metadata.name")
+		case required.value == nil || (isText && text == ""):
+			return fmt.Errorf("%s is missing; add it, or list the file in .sourceignore if it is no manifest", required.name)
+		case !isText:
+			return fmt.Errorf("%s must be a string; put it in quotes", required.name)
+		}
+	}
+	if _, isText := metadata["namespace"].(string); !isText && metadata["namespace"] != nil {
+		return errors.New("metadata.namespace must be a string; put it in quotes")
+	}
+	return nil
+}

@@ -1,0 +1,83 @@
+package sops
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/getsops/sops/v3/cmd/sops/formats"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/trueup-gitops/trueup/internal/object"
+)
+
+// Object decrypts u in place, as Flux does: the object as a whole, or the files that a Secret holds.
+// It fails rather than leave ciphertext, unless the object asks to be applied encrypted.
+func (k Keys) Object(u *unstructured.Unstructured) (decrypted bool, err error) {
+	if mode, _, _ := unstructured.NestedString(u.Object, "metadata", "annotations", object.FluxDecryptKey); strings.EqualFold(mode, object.Disabled) {
+		return false, nil
+	}
+	if metadata, _ := u.Object["sops"].(map[string]any); metadata["mac"] != nil {
+		return true, k.wholeObject(u)
+	}
+	if hasCiphertext(u.Object) {
+		return false, errors.New("it has SOPS ciphertext but no sops section to decrypt it with; encrypt the file again")
+	}
+	if u.GetKind() != "Secret" {
+		return false, nil
+	}
+	data, _ := u.Object["data"].(map[string]any)
+	for key, value := range data {
+		encoded, _ := value.(string)
+		content, _ := base64.StdEncoding.DecodeString(encoded)
+		plain, was, err := k.File(key, content)
+		if err != nil {
+			return false, fmt.Errorf("key %q: %w", key, err)
+		}
+		if was {
+			data[key], decrypted = base64.StdEncoding.EncodeToString(plain), true
+		}
+	}
+	return decrypted, nil
+}
+
+func (k Keys) wholeObject(u *unstructured.Unstructured) error {
+	data, err := json.Marshal(u.Object)
+	if err != nil {
+		return err
+	}
+	if data, err = k.decrypt(data, formats.Json, formats.Json); err != nil {
+		return err
+	}
+	plain, err := object.Decode(data)
+	if err != nil {
+		return errors.New("what SOPS decrypted is not an object")
+	}
+	if hasCiphertext(plain.Object) {
+		return errors.New("it has SOPS ciphertext that its sops section does not cover; encrypt the file again")
+	}
+	u.Object = plain.Object
+	return nil
+}
+
+func hasCiphertext(value any) bool {
+	switch value := value.(type) {
+	case string:
+		return strings.HasPrefix(value, "ENC[AES256_GCM,")
+	case map[string]any:
+		for _, child := range value {
+			if hasCiphertext(child) {
+				return true
+			}
+		}
+	case []any:
+		for _, child := range value {
+			if hasCiphertext(child) {
+				return true
+			}
+		}
+	}
+	return false
+}

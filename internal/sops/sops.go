@@ -1,0 +1,156 @@
+// Package sops decrypts SOPS files and objects in memory, with age keys and nothing else.
+package sops
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"filippo.io/age"
+	"filippo.io/age/armor"
+	"github.com/getsops/sops/v3"
+	"github.com/getsops/sops/v3/aes"
+	"github.com/getsops/sops/v3/cmd/sops/formats"
+	"github.com/getsops/sops/v3/config"
+	"github.com/getsops/sops/v3/keyservice"
+	"github.com/getsops/sops/v3/stores/dotenv"
+	"github.com/getsops/sops/v3/stores/ini"
+	"github.com/getsops/sops/v3/stores/json"
+	"github.com/getsops/sops/v3/stores/yaml"
+	"google.golang.org/grpc"
+
+	"github.com/trueup-gitops/trueup/internal/document"
+)
+
+// Keys are age identities. The zero value has none.
+type Keys struct{ identities []age.Identity }
+
+// Add reads identities as age-keygen writes them.
+func (k *Keys) Add(data []byte) error {
+	text, _ := document.Text(data)
+	var trimmed bytes.Buffer
+	for line := range bytes.Lines(text) {
+		trimmed.Write(append(bytes.Clone(bytes.TrimSpace(line)), '\n'))
+	}
+	identities, err := age.ParseIdentities(&trimmed)
+	if err != nil { // Its message may quote the key.
+		return errors.New("expected age identities, one AGE-SECRET-KEY-1... to a line")
+	}
+	k.identities = append(k.identities, identities...)
+	return nil
+}
+
+var errNoKey = errors.New("it is encrypted with SOPS; give its age key with --sops-age-key-file")
+
+// encryptedAs returns the format of data if SOPS encrypted it.
+func encryptedAs(data []byte) (formats.Format, bool) {
+	has := func(marker string) bool { return bytes.Contains(data, []byte(marker)) }
+	switch {
+	case !has("ENC[AES256_GCM,"):
+	case has(`"mac": "ENC[`), has(`"mac":"ENC[`):
+		return formats.Json, true
+	case has("mac: ENC["):
+		return formats.Yaml, true
+	case has("sops_mac=ENC["):
+		return formats.Dotenv, true
+	case has("[sops]"):
+		return formats.Ini, true
+	}
+	return 0, false
+}
+
+// File decrypts data into the format that name's extension gives. Data that is not encrypted comes back as it is.
+func (k Keys) File(name string, data []byte) (plain []byte, decrypted bool, err error) {
+	from, encrypted := encryptedAs(data)
+	if !encrypted {
+		return data, false, nil
+	}
+	text, _ := document.Text(data)
+	plain, err = k.decrypt(text, from, formatOf(name))
+	return plain, true, err
+}
+
+// Opens reports whether data is encrypted in the format that name gives, and there are keys to try. Flux decrypts
+// such a file before Kustomize hashes it into a Secret's name, and any other afterwards.
+func (k Keys) Opens(name string, data []byte) bool {
+	from, encrypted := encryptedAs(data)
+	return encrypted && len(k.identities) > 0 && (from == formatOf(name) || (from == formats.Json && formatOf(name) == formats.Binary))
+}
+
+func formatOf(name string) formats.Format {
+	if strings.HasSuffix(name, ".dockerconfigjson") {
+		return formats.Json
+	}
+	return formats.FormatForPath(name)
+}
+
+// decrypt does not check the MAC over the whole file, nor does Flux: Kustomize changes names and labels first.
+// Each value is still authenticated, together with its path.
+func (k Keys) decrypt(data []byte, from, to formats.Format) (plain []byte, err error) {
+	if len(k.identities) == 0 {
+		return nil, errNoKey
+	}
+	// The library's errors may quote content, and it panics on some damaged files.
+	damaged := errors.New("SOPS cannot decrypt it; it was changed after encryption, or is not in the format that its name says")
+	defer func() {
+		if recover() != nil {
+			plain, err = nil, damaged
+		}
+	}()
+	tree, err := store(from).LoadEncryptedFile(data)
+	if err != nil {
+		return nil, damaged
+	}
+	dataKey, err := tree.Metadata.GetDataKeyWithKeyServices([]keyservice.KeyServiceClient{ageOnly(k)}, sops.DefaultDecryptionOrder)
+	if err != nil {
+		return nil, errors.New("it is encrypted with SOPS, but not for any of the given age keys; other kinds of key are not supported")
+	}
+	if _, err := tree.Decrypt(dataKey, aes.NewCipher()); err != nil {
+		return nil, damaged
+	}
+	if to == formats.Binary && from != formats.Json {
+		to = from // Only JSON can wrap a binary file.
+	}
+	if plain, err = store(to).EmitPlainFile(tree.Branches); err != nil {
+		return nil, damaged
+	}
+	return plain, nil
+}
+
+func store(format formats.Format) sops.Store {
+	defaults := config.NewStoresConfig()
+	switch format {
+	case formats.Yaml:
+		return yaml.NewStore(&defaults.YAML)
+	case formats.Json:
+		return json.NewStore(&defaults.JSON)
+	case formats.Dotenv:
+		return dotenv.NewStore(&defaults.Dotenv)
+	case formats.Ini:
+		return ini.NewStore(&defaults.INI)
+	default:
+		return json.NewBinaryStore(&defaults.JSONBinary)
+	}
+}
+
+// ageOnly replaces the library's key service, which would call cloud services and run programs that a file names.
+type ageOnly Keys
+
+func (k ageOnly) Decrypt(_ context.Context, request *keyservice.DecryptRequest, _ ...grpc.CallOption) (*keyservice.DecryptResponse, error) {
+	if request.GetKey().GetAgeKey() == nil {
+		return nil, fmt.Errorf("not an age key: %w", errors.ErrUnsupported)
+	}
+	reader, err := age.Decrypt(armor.NewReader(bytes.NewReader(request.GetCiphertext())), k.identities...)
+	if err != nil {
+		return nil, err
+	}
+	plain, err := io.ReadAll(reader)
+	return &keyservice.DecryptResponse{Plaintext: plain}, err
+}
+
+func (ageOnly) Encrypt(context.Context, *keyservice.EncryptRequest, ...grpc.CallOption) (*keyservice.EncryptResponse, error) {
+	return nil, errors.ErrUnsupported
+}

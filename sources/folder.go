@@ -1,0 +1,119 @@
+package sources
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/trueup-gitops/trueup/internal/redact"
+	"github.com/trueup-gitops/trueup/internal/tree"
+)
+
+// folder is a source on disk. Its revision is a digest of its files.
+type folder struct {
+	path    string
+	maxSize int64
+}
+
+func newFolder(options Options) (Source, error) {
+	if options.Ref != "" || options.SemVer != "" || len(options.VerifyKeys) > 0 || options.AuthDir != "" {
+		return nil, errors.New("a folder is read as it is on disk, so --ref, --semver, --verify-key and --source-auth do not apply; write a local repository as file://PATH")
+	}
+	if info, err := os.Stat(options.URL); err != nil || !info.IsDir() {
+		shown := strings.TrimPrefix(redact.URLs("://"+options.URL), "://")
+		return nil, fmt.Errorf("--source %s is not a folder; a Git URL starts with https://, ssh:// or file://, an artifact with oci://", shown)
+	}
+	return &folder{path: options.URL, maxSize: options.MaxSize}, nil
+}
+
+func (f *folder) Fetch(ctx context.Context, have, dir string) (revision string, err error) {
+	if have != "" {
+		if revision, err = f.read(ctx, dir, nil); err != nil || revision == have {
+			return revision, err
+		}
+	}
+	err = fill(dir, f.maxSize, func(writer *tree.Writer) error {
+		revision, err = f.read(ctx, dir, writer)
+		return err
+	})
+	return revision, err
+}
+
+// read returns the folder's digest, and copies it to writer unless that is nil.
+func (f *folder) read(ctx context.Context, destination string, writer *tree.Writer) (string, error) {
+	root, err := filepath.Abs(f.path)
+	if err == nil {
+		root, err = filepath.EvalSymlinks(root) // Tools such as git-sync swap a link to publish a revision.
+	}
+	if err != nil {
+		return "", err
+	}
+	digest := sha256.New()
+	budget := tree.Budget{MaxSize: f.maxSize}
+	err = tree.Walk(root, func(entry tree.Entry) error {
+		onDisk := filepath.Join(root, entry.Path)
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case onDisk == destination:
+			return fs.SkipDir
+		case entry.Ignored:
+			return nil
+		case entry.IsDir() && writer != nil:
+			return writer.Folder(entry.Path)
+		case entry.Type()&fs.ModeSymlink != 0:
+			return copyLink(root, entry.Path, digest, writer)
+		case entry.Type().IsRegular():
+			return copyFile(onDisk, entry.Path, &budget, digest, writer)
+		}
+		return nil
+	})
+	if err != nil {
+		return "", fmt.Errorf("cannot read the folder %s: %w", f.path, err)
+	}
+	return fmt.Sprintf("sha256:%x", digest.Sum(nil)), nil
+}
+
+func copyLink(root, name string, digest io.Writer, writer *tree.Writer) error {
+	onDisk := filepath.Join(root, name)
+	target, err := os.Readlink(onDisk)
+	if err == nil && strings.HasPrefix(target, root+string(filepath.Separator)) {
+		target, err = filepath.Rel(filepath.Dir(onDisk), target)
+	}
+	if err == nil {
+		_, err = fmt.Fprintf(digest, "%q -> %q\n", name, target)
+	}
+	if err != nil || writer == nil {
+		return err
+	}
+	return writer.Link(name, target)
+}
+
+func copyFile(onDisk, name string, budget *tree.Budget, digest io.Writer, writer *tree.Writer) error {
+	file, err := os.Open(onDisk)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if err := budget.Spend(name, info.Size()); err != nil {
+		return err
+	}
+	if _, err := fmt.Fprintf(digest, "%q %d\n", name, info.Size()); err != nil {
+		return err
+	}
+	if writer != nil {
+		return writer.File(name, info.Size(), io.TeeReader(file, digest))
+	}
+	_, err = io.Copy(digest, io.LimitReader(file, info.Size()))
+	return err
+}
