@@ -1,0 +1,39 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/trueup-gitops/trueup/reconcile"
+)
+
+// loadCluster finds the cluster as kubectl does, and else from within a Pod.
+func (f *flags) loadCluster() error {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.MigrationRules, rules.WarnIfAllMissing = f.kubeconfig, nil, false
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context})
+	cluster, err := loader.ClientConfig()
+	if err == nil && f.Reconcile.Namespace == "" {
+		f.Reconcile.Namespace, _, err = loader.Namespace()
+	}
+	if err == nil {
+		cluster.Impersonate.UserName = cmp.Or(f.as, cluster.Impersonate.UserName)
+		cluster.UserAgent = "trueup"
+		f.Reconcile.Cluster = cluster
+		return nil
+	}
+	// A bad flag is the likelier mistake, and the one that the user can see.
+	withoutCluster := f.Reconcile
+	withoutCluster.Cluster = &rest.Config{}
+	if _, flagErr := reconcile.New(withoutCluster); flagErr != nil {
+		return flagErr
+	}
+	if clientcmd.IsEmptyConfig(err) {
+		return errors.New("no cluster is configured; pass --kubeconfig, or set KUBECONFIG")
+	}
+	return fmt.Errorf("cannot use the kubeconfig: %w; check --kubeconfig and --context", err)
+}

@@ -1,0 +1,250 @@
+// Package config turns flags and the environment into one validated value.
+package config
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/trueup-gitops/trueup/drift"
+	"github.com/trueup-gitops/trueup/internal/redact"
+	"github.com/trueup-gitops/trueup/reconcile"
+	"github.com/trueup-gitops/trueup/sources"
+)
+
+// Config is a validated command line.
+type Config struct {
+	// Help is the text to print, if help was asked for. With Help or Version, nothing else is set.
+	Help    string
+	Version bool
+
+	// Reconcile is complete but for its logger, metrics and callbacks.
+	Reconcile reconcile.Options
+	Once      bool
+	// ExitCode is whether a difference makes the exit status 1.
+	ExitCode          bool
+	Output            string
+	ListenAddr        string
+	TriggerSecretFile string
+	LogLevel          string
+	// LogEncoding is "" if it depends on the terminal.
+	LogEncoding string
+	// Warnings are about values that are valid but look like mistakes.
+	Warnings []string
+}
+
+// Parse reads args, without the program's name, and the environment. It makes no network call.
+// An error is one line that says what to change.
+func Parse(args []string, getenv func(string) string) (Config, error) {
+	f := newFlags()
+	if err := f.set.Parse(args); err != nil {
+		return Config{}, errors.New(redact.URLs(err.Error()) + "; see trueup --help")
+	}
+	switch {
+	case f.help:
+		return Config{Help: f.usage()}, nil
+	case f.version:
+		return Config{Version: true}, nil
+	case f.set.NArg() > 0 && slices.Contains([]string{"true", "false"}, f.set.Arg(0)):
+		return Config{}, fmt.Errorf("unexpected argument %s; write a switch as --flag=%[1]s", f.set.Arg(0))
+	case f.set.NArg() > 0:
+		return Config{}, fmt.Errorf("unexpected argument %q; trueup takes only flags, see trueup --help", redact.URLs(f.set.Arg(0)))
+	}
+	for _, step := range []func() error{func() error { return f.readEnvironment(getenv) }, f.checkCombinations, f.checkValues, f.readVars, f.openSource, f.loadCluster} {
+		if err := step(); err != nil {
+			return Config{}, err
+		}
+	}
+	return f.Config, nil
+}
+
+func (f *flags) readEnvironment(getenv func(string) string) (err error) {
+	f.set.VisitAll(func(flag *pflag.Flag) {
+		name := "TRUEUP_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		values := []string{getenv(name)}
+		// CI jobs use TRUEUP_VERSION to say which trueup to install.
+		if flag.Changed || values[0] == "" || flag.Name == "version" || flag.Name == "help" {
+			return
+		}
+		if flag.Value.Type() == "stringArray" {
+			values = strings.Split(values[0], ",")
+		}
+		for _, value := range values {
+			if f.set.Set(flag.Name, strings.TrimSpace(value)) != nil && err == nil {
+				err = fmt.Errorf("%s=%q is not a valid %s", name, value, flag.Value.Type())
+			}
+		}
+	})
+	if !f.set.Changed("sops-age-key-file") && !f.besideFlux() {
+		f.Reconcile.AgeKeyFile = getenv("SOPS_AGE_KEY_FILE")
+	}
+	return err
+}
+
+func (f *flags) besideFlux() bool {
+	return len(f.Reconcile.Flux.Kustomizations) > 0 || f.Reconcile.Flux.Selector != ""
+}
+
+var (
+	sourceOnly = []string{
+		"source", "ref", "semver", "path", "source-auth", "insecure-registry", "verify-key", "sops-age-key-file", "var",
+		"field-manager", "force-conflicts", "adopt", "validate", "prune", "allow-empty", "recreate", "wait",
+	}
+	fluxOnly   = []string{"events-addr", "default-service-account"}
+	daemonOnly = []string{"enable-leader-election", "listen-addr", "trigger-secret-file"}
+)
+
+// firstGiven returns the first of the flags that has another value than its default.
+func (f *flags) firstGiven(names []string) string {
+	for _, name := range names {
+		if flag := f.set.Lookup(name); flag.Value.String() != flag.DefValue {
+			return "--" + name
+		}
+	}
+	return ""
+}
+
+func (f *flags) checkCombinations() error {
+	switch {
+	case f.besideFlux() && f.firstGiven(sourceOnly) != "":
+		return fmt.Errorf("%s cannot be combined with --flux-kustomization or --flux-selector, where the Kustomization decides; drop it", f.firstGiven(sourceOnly))
+	case !f.besideFlux() && f.source.URL == "":
+		return errors.New("give --source, or --flux-kustomization to guard Flux's objects; see trueup --help")
+	case !f.besideFlux() && f.firstGiven(fluxOnly) != "":
+		return fmt.Errorf("%s needs --flux-kustomization or --flux-selector", f.firstGiven(fluxOnly))
+	case f.Once && f.firstGiven(daemonOnly) != "":
+		return fmt.Errorf("%s is for the daemon; drop it or --once", f.firstGiven(daemonOnly))
+	case f.Reconcile.Prune && f.Reconcile.Name == "":
+		return errors.New("--prune needs --name, so that what may be deleted does not depend on how the source is spelt")
+	case f.TriggerSecretFile != "" && f.ListenAddr == "":
+		return errors.New("--trigger-secret-file needs --listen-addr")
+	}
+	return nil
+}
+
+func (f *flags) checkValues() error {
+	for _, choice := range []struct {
+		flag, value string
+		allowed     []string
+	}{
+		{"output", f.Output, []string{"text", "json", "markdown"}},
+		{"validate", f.validate, []string{"strict", "warn"}},
+		{"drift", f.drift, []string{"correct", "report"}},
+		{"log-level", f.LogLevel, []string{"debug", "info", "warn", "error"}},
+		{"log-encoding", cmp.Or(f.LogEncoding, "json"), []string{"console", "json"}},
+	} {
+		if !slices.Contains(choice.allowed, choice.value) {
+			return fmt.Errorf("--%s %q must be one of %s", choice.flag, choice.value, strings.Join(choice.allowed, ", "))
+		}
+	}
+	for flag, address := range map[string]string{"drift-decider": f.decider, "events-addr": f.Reconcile.Flux.EventsAddr} {
+		if parsed, err := url.Parse(address); address != "" && (err != nil || parsed.Host == "" || (parsed.Scheme != "http" && parsed.Scheme != "https")) {
+			return fmt.Errorf("--%s must be an http:// or https:// URL", flag)
+		}
+	}
+	o := &f.Reconcile
+	size, sizeErr := resource.ParseQuantity(f.maxSourceSize)
+	_, _, addressErr := net.SplitHostPort(cmp.Or(f.ListenAddr, ":0"))
+	switch {
+	case sizeErr != nil || size.Value() <= 0 || size.Value() > 1<<50:
+		return fmt.Errorf("--max-source-size %q must be a size such as 512Mi", f.maxSourceSize)
+	case addressErr != nil:
+		return fmt.Errorf("--listen-addr %q must be host:port or :port", f.ListenAddr)
+	case o.Timeout <= 0:
+		return errors.New("--timeout must be positive, such as 5m")
+	case o.Interval <= 0:
+		return errors.New("--interval must be positive, such as 1m")
+	case o.Concurrency <= 0:
+		return errors.New("--concurrency must be at least 1")
+	case o.FieldManager == "" || len(o.FieldManager) > 128:
+		return errors.New("--field-manager must have between 1 and 128 characters")
+	case !filepath.IsLocal(cmp.Or(strings.TrimLeft(o.Path, "/"), ".")):
+		return fmt.Errorf("--path %s leads out of the source; point --source at a folder that contains it", o.Path)
+	}
+	f.source.MaxSize, o.Flux.MaxArtifactSize = size.Value(), size.Value()
+	o.ReportConflicts, o.DropUnknownFields, o.Drift = !f.forceConflicts, f.validate == "warn", drift.Action(f.drift)
+	if f.decider != "" {
+		o.Policy = drift.Decider(f.decider)
+	}
+	for _, name := range o.OverrideManagers {
+		if match := withOperation.FindStringSubmatch(name); match != nil {
+			f.Warnings = append(f.Warnings, fmt.Sprintf("--override-manager %q is taken as one manager's name; write just %q, which covers both Apply and Update", name, match[1]))
+		} else if strings.Contains(name, ",") {
+			f.Warnings = append(f.Warnings, fmt.Sprintf("--override-manager %q is taken as one manager's name; repeat the flag for several", name))
+		}
+	}
+	return nil
+}
+
+var (
+	withOperation = regexp.MustCompile(`(?i)^(.*):(apply|update)$`)
+	variableName  = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+)
+
+func (f *flags) readVars() error {
+	f.Reconcile.Vars = map[string]string{}
+	for i, assignment := range f.vars {
+		name, value, assigned := strings.Cut(assignment, "=")
+		if !assigned || !variableName.MatchString(name) { // It may be a secret, so it is not shown.
+			return fmt.Errorf("--var number %d must be NAME=value, with a name of letters, digits and _", i+1)
+		}
+		f.Reconcile.Vars[name] = value
+	}
+	return nil
+}
+
+func (f *flags) openSource() (err error) {
+	o := &f.Reconcile
+	if userCache, err := os.UserCacheDir(); err == nil && f.source.CacheDir == "" {
+		f.source.CacheDir = filepath.Join(userCache, "trueup")
+	}
+	o.ScratchDir = f.source.CacheDir
+	if f.besideFlux() {
+		o.Name = cmp.Or(o.Name, "flux-"+shortHash(append(slices.Sorted(slices.Values(o.Flux.Kustomizations)), o.Flux.Selector)...))
+		return nil
+	}
+	o.Name = cmp.Or(o.Name, defaultName(f.source.URL, o.Path))
+	o.Source, err = sources.New(f.source)
+	return err
+}
+
+var (
+	scpUser    = regexp.MustCompile(`^[\w.-]+@([\w.-]+):`)
+	ociVersion = regexp.MustCompile(`(:[^/:@]+)?(@[^/]+)?$`)
+	notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
+)
+
+// defaultName is stored in clusters, so it must never change for the same source and path.
+func defaultName(source, dir string) string {
+	scheme, location, isURL := strings.Cut(redact.URLs(source), "://")
+	switch {
+	case scheme == "oci" && isURL:
+		location = ociVersion.ReplaceAllString(strings.TrimRight(location, "/"), "")
+	case isURL:
+	case scpUser.MatchString(source):
+		location = scpUser.ReplaceAllString(source, "$1/")
+	default:
+		location, _ = filepath.Abs(source)
+	}
+	location = strings.TrimSuffix(path.Clean(filepath.ToSlash(location)), ".git")
+	dir = path.Clean("/" + filepath.ToSlash(dir))
+	slug := notInLabel.ReplaceAllString(strings.ToLower(path.Base(location)+dir), "-")
+	slug = strings.Trim(slug[:min(len(slug), 40)], "-")
+	return cmp.Or(slug, "set") + "-" + shortHash(location, dir)
+}
+
+func shortHash(parts ...string) string {
+	return fmt.Sprintf("%.4x", sha256.Sum256([]byte(strings.Join(parts, "\n"))))
+}

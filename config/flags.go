@@ -1,0 +1,143 @@
+package config
+
+import (
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/trueup-gitops/trueup/sources"
+)
+
+// flags is a Config in the making, with the values that are not yet in their final form.
+type flags struct {
+	Config
+	set    *pflag.FlagSet
+	groups []*pflag.FlagSet
+
+	source                                  sources.Options
+	vars                                    []string
+	kubeconfig, context, as                 string
+	maxSourceSize, validate, drift, decider string
+	forceConflicts, help, version           bool
+}
+
+func newFlags() *flags {
+	f := &flags{set: pflag.NewFlagSet("trueup", pflag.ContinueOnError)}
+	f.set.SetOutput(io.Discard)
+	for _, group := range []struct {
+		name   string
+		define func(*pflag.FlagSet)
+	}{
+		{"Source", f.sourceFlags}, {"Cluster", f.clusterFlags}, {"Apply", f.applyFlags}, {"Run", f.runFlags},
+		{"Drift", f.driftFlags}, {"Flux", f.fluxFlags}, {"Operate", f.operateFlags},
+	} {
+		set := pflag.NewFlagSet(group.name, pflag.ContinueOnError)
+		set.SortFlags = false
+		group.define(set)
+		f.groups = append(f.groups, set)
+		f.set.AddFlagSet(set)
+	}
+	return f
+}
+
+func (f *flags) sourceFlags(s *pflag.FlagSet) {
+	s.StringVar(&f.source.URL, "source", "", "Git `URL` (https://, http://, ssh://, git@host:path, file://), oci://repo[:tag|@digest], or a folder")
+	s.StringVar(&f.source.Ref, "ref", "", "Git branch, tag, commit or full `ref` (default: the remote's HEAD)")
+	s.StringVar(&f.source.SemVer, "semver", "", "use the highest Git or OCI tag in this `range`")
+	s.StringVar(&f.Reconcile.Path, "path", ".", "`folder` to render: by Kustomize if it has a kustomization, else every manifest below it")
+	s.StringVar(&f.source.AuthDir, "source-auth", "", "`folder` with a mounted Secret in Flux's layout: username, password, bearerToken, identity, known_hosts, ca.crt, tls.crt, tls.key, .dockerconfigjson")
+	s.BoolVar(&f.source.InsecureRegistry, "insecure-registry", false, "allow plain HTTP to a registry that is not on loopback")
+	s.StringArrayVar(&f.source.VerifyKeys, "verify-key", nil, "public key `file` that must have signed the revision: cosign for OCI, PGP or SSH for Git; repeatable")
+	s.StringVar(&f.Reconcile.AgeKeyFile, "sops-age-key-file", "", "`file` with age identities for SOPS (default: $SOPS_AGE_KEY_FILE)")
+	s.StringArrayVar(&f.vars, "var", nil, "`NAME=value` for ${NAME}, with Flux's syntax; repeatable")
+	s.BoolVar(&f.Reconcile.AllowRemoteBases, "allow-remote-bases", false, "let Kustomize fetch URLs, which are neither pinned nor verified")
+	s.StringVar(&f.maxSourceSize, "max-source-size", "512Mi", "limit on the `size` of the unpacked source")
+	s.StringVar(&f.source.CacheDir, "cache-dir", "", "`folder` for downloads, safe to delete at any time (default: trueup in the user's cache folder)")
+}
+
+func (f *flags) clusterFlags(s *pflag.FlagSet) {
+	s.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig `file` (default: as kubectl, then in-cluster)")
+	s.StringVar(&f.context, "context", "", "`name` of the kubeconfig context")
+	s.StringVar(&f.as, "as", "", "`user` to impersonate")
+	s.StringVarP(&f.Reconcile.Namespace, "namespace", "n", "", "`namespace` for objects that name none, the inventory and the Lease (default: the context's)")
+	s.StringVar(&f.Reconcile.Name, "name", "", "`name` of this set of objects, a DNS label (default: made from --source and --path)")
+}
+
+func (f *flags) applyFlags(s *pflag.FlagSet) {
+	o := &f.Reconcile
+	s.StringArrayVar(&o.OverrideManagers, "override-manager", nil, "take back the fields of managers with this `prefix`, by both Apply and Update; repeatable")
+	s.StringVar(&o.FieldManager, "field-manager", "trueup", "`name` to apply as")
+	s.BoolVar(&f.forceConflicts, "force-conflicts", true, "if false, a conflict with a manager that is not overridden is an error")
+	s.BoolVar(&o.Adopt, "adopt", false, "take objects that another set, Flux or Helm owns, or that hold values set by hand")
+	s.StringVar(&f.validate, "validate", "strict", "`mode` for a field that the schema lacks: strict refuses it, warn drops it")
+	s.BoolVar(&o.Prune, "prune", false, "delete what this set applied and the source no longer has; needs --name")
+	s.BoolVar(&o.AllowEmpty, "allow-empty", false, "accept a source that renders no objects")
+	s.BoolVar(&o.Recreate, "recreate", false, "delete and create an object whose immutable field changed")
+	s.BoolVar(&o.Wait, "wait", false, "wait until objects are ready and Jobs complete")
+	s.DurationVar(&o.Timeout, "timeout", 5*time.Minute, "limit on one pass, waiting included")
+	s.IntVar(&o.Concurrency, "concurrency", 64, "requests in flight")
+}
+
+func (f *flags) runFlags(s *pflag.FlagSet) {
+	s.BoolVar(&f.Once, "once", false, "make one pass, then exit")
+	s.BoolVar(&f.Reconcile.DryRun, "dry-run", false, "write nothing at all")
+	s.BoolVar(&f.ExitCode, "exit-code", true, "if false, exit 0 in place of 1")
+	s.DurationVar(&f.Reconcile.Interval, "interval", time.Minute, "how often to poll the source")
+	s.BoolVar(&f.Reconcile.FullCheck, "full-check", false, "dry-run even the objects known to be unchanged, as the daemon does hourly")
+	s.StringVarP(&f.Output, "output", "o", "text", "`format` of the report on stdout: text, json or markdown")
+}
+
+func (f *flags) driftFlags(s *pflag.FlagSet) {
+	s.StringVar(&f.drift, "drift", "correct", "`action` when no rule decides: correct or report")
+	s.StringVar(&f.Reconcile.RulesFile, "drift-rules", "", "rules `file`, reloaded when it changes")
+	s.StringVar(&f.decider, "drift-decider", "", "`URL` to ask when no rule decides, in the form of OPA's data API")
+	s.DurationVar(&f.Reconcile.MaxPause, "max-pause", 4*time.Hour, "longest pause honoured; 0 turns pausing off")
+}
+
+func (f *flags) fluxFlags(s *pflag.FlagSet) {
+	o := &f.Reconcile.Flux
+	s.StringArrayVar(&o.Kustomizations, "flux-kustomization", nil, "guard the objects of the Kustomization `namespace/name`, in place of --source; repeatable")
+	s.StringVar(&o.Selector, "flux-selector", "", "guard every Kustomization that matches this label `selector`; * for all")
+	s.StringVar(&o.DefaultServiceAccount, "default-service-account", "", "service account `name` to impersonate when a Kustomization names none")
+	s.StringVar(&o.EventsAddr, "events-addr", "", "`URL` of Flux's notification-controller")
+}
+
+func (f *flags) operateFlags(s *pflag.FlagSet) {
+	s.StringVar(&f.ListenAddr, "listen-addr", "", "`host:port` for /healthz, /readyz, /metrics, /report and POST /reconcile (default: off)")
+	s.StringVar(&f.TriggerSecretFile, "trigger-secret-file", "", "`file` with the secret that turns on POST /reconcile: GitHub's HMAC, GitLab's token or a bearer token")
+	s.BoolVar(&f.Reconcile.LeaderElection, "enable-leader-election", false, "work only while holding a Lease, so that replicas can stand by")
+	s.StringVar(&f.LogLevel, "log-level", "info", "`level` of the log on stderr: debug, info, warn or error")
+	s.StringVar(&f.LogEncoding, "log-encoding", "", "`encoding` of the log: console or json (default: console on a terminal, else json)")
+	s.BoolVar(&f.version, "version", false, "print the version")
+	s.BoolVarP(&f.help, "help", "h", false, "print this help")
+}
+
+const introduction = `trueup keeps a Kubernetes cluster true to the manifests in Git, an OCI artifact or a folder.
+
+Examples:
+  # Run as a daemon, and take back what Lens changes
+  trueup --source https://git.example.com/shop.git --path deploy --override-manager node-fetch
+  # Deploy from CI
+  trueup --source oci://registry.example.com/shop:v3 --name shop --prune --once --wait
+  # Preview a pull request
+  trueup --source . --path deploy --name shop --once --dry-run --output markdown
+  # Guard the objects of a Flux Kustomization
+  trueup --flux-kustomization flux-system/apps --override-manager node-fetch
+`
+
+const conclusion = `
+Each flag can also be set as TRUEUP_<FLAG_NAME>, a repeatable one with commas. The flag wins.
+Exit status with --once: 0 the cluster matches the source; 1 it differs and was left so; 2 an error.
+`
+
+func (f *flags) usage() string {
+	const width = 116
+	var text strings.Builder
+	text.WriteString(introduction)
+	for _, group := range f.groups {
+		text.WriteString("\n" + group.Name() + ":\n" + group.FlagUsagesWrapped(width))
+	}
+	return text.String() + conclusion
+}

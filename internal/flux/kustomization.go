@@ -1,0 +1,128 @@
+// Package flux makes a Flux Kustomization a provider of desired state, and knows when it is safe to write beside Flux.
+package flux
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	cliobject "github.com/fluxcd/cli-utils/pkg/object"
+	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
+	"github.com/fluxcd/pkg/apis/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/object"
+)
+
+// Manager is the field manager that Flux applies as, and so the sidecar too.
+const Manager = "kustomize-controller"
+
+// Kustomization is a Flux Kustomization at one moment. It is immutable.
+type Kustomization struct {
+	kustomizev1.Kustomization
+	// Metadata is the object without its spec and status.
+	Metadata *unstructured.Unstructured
+}
+
+// Parse reads a Kustomization.
+func Parse(u *unstructured.Unstructured) (*Kustomization, error) {
+	k := &Kustomization{Metadata: &unstructured.Unstructured{Object: map[string]any{"metadata": u.Object["metadata"]}}}
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, &k.Kustomization); err != nil {
+		return nil, fmt.Errorf("cannot read Kustomization %s/%s: %w", u.GetNamespace(), u.GetName(), err)
+	}
+	k.ManagedFields = nil
+	return k, nil
+}
+
+// Ref addresses the Kustomization named namespace/name, or with "" all of them.
+func Ref(client *cluster.Client, name string) (cluster.Ref, error) {
+	resource, err := client.Resource(kustomizev1.GroupVersion.WithKind(kustomizev1.KustomizationKind))
+	if errors.Is(err, cluster.ErrUnknownKind) {
+		err = fmt.Errorf("the cluster does not serve Kustomizations in %s, so Flux is not installed; check --context, or use --source", kustomizev1.GroupVersion)
+	}
+	ref := cluster.Ref{Resource: resource}
+	ref.Namespace, ref.Name, _ = strings.Cut(name, "/")
+	return ref, err
+}
+
+// ErrNoKustomization means that the named Kustomization does not exist.
+var ErrNoKustomization = errors.New("does not exist; see kubectl get kustomizations.kustomize.toolkit.fluxcd.io --all-namespaces")
+
+// Get reads a Kustomization, uncached.
+func Get(ctx context.Context, client *cluster.Client, name string) (*Kustomization, error) {
+	ref, err := Ref(client, name)
+	if err != nil {
+		return nil, err
+	}
+	u, err := client.Get(ctx, ref)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read Kustomization %s: %w", name, err)
+	}
+	if u == nil {
+		return nil, fmt.Errorf("the Kustomization %s %w", name, ErrNoKustomization)
+	}
+	return Parse(u)
+}
+
+// FullName returns namespace/name.
+func (k *Kustomization) FullName() string { return k.Namespace + "/" + k.Name }
+
+// Request asks Flux to reconcile the named Kustomization now.
+func Request(ctx context.Context, client *cluster.Client, name string) error {
+	ref, err := Ref(client, name)
+	if err != nil {
+		return err
+	}
+	annotations := map[string]string{meta.ReconcileRequestAnnotation: time.Now().Format(time.RFC3339Nano)}
+	// Under this name Flux does not take the annotation away when it manages the Kustomization itself.
+	if _, err = client.PatchMetadata(ctx, ref, "", map[string]any{"annotations": annotations}, "trueup"); err != nil {
+		return fmt.Errorf("cannot ask Flux to reconcile %s: %w", name, err)
+	}
+	return nil
+}
+
+func inventoryID(id object.ID) string {
+	return cliobject.ObjMetadata{Namespace: id.Namespace, Name: id.Name, GroupKind: id.GroupKind()}.String()
+}
+
+func (k *Kustomization) inventory() []kustomizev1.ResourceRef {
+	if k.Status.Inventory == nil {
+		return nil
+	}
+	return k.Status.Inventory.Entries
+}
+
+// Lists reports whether the object is in Flux's inventory.
+func (k *Kustomization) Lists(id object.ID) bool {
+	wanted := inventoryID(id)
+	return slices.ContainsFunc(k.inventory(), func(entry kustomizev1.ResourceRef) bool { return entry.ID == wanted })
+}
+
+// opaqueInventory returns the objects of Flux's inventory, without content.
+func (k *Kustomization) opaqueInventory() []*object.Manifest {
+	var manifests []*object.Manifest
+	for _, entry := range k.inventory() {
+		if id, err := cliobject.ParseObjMetadata(entry.ID); err == nil {
+			manifests = append(manifests, object.Opaque(object.ID{Group: id.GroupKind.Group, Kind: id.GroupKind.Kind, Namespace: id.Namespace, Name: id.Name}, entry.Version))
+		}
+	}
+	return manifests
+}
+
+// lastRun returns the digest of what Flux last built, and whether that run succeeded.
+func (k *Kustomization) lastRun() (digest string, succeeded bool) {
+	if len(k.Status.History) == 0 {
+		return "", false
+	}
+	return k.Status.History[0].Digest, k.Status.History[0].LastReconciledStatus == meta.ReconciliationSucceededReason
+}
+
+// OwnerLabels returns the labels that Flux puts on the Kustomization's objects.
+func (k *Kustomization) OwnerLabels() map[string]string {
+	return map[string]string{object.FluxNameLabel: k.Name, object.FluxNamespaceLabel: k.Namespace}
+}

@@ -1,0 +1,178 @@
+package telemetry
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	eventv1 "github.com/fluxcd/pkg/apis/event/v1beta1"
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
+
+	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/redact"
+	"github.com/trueup-gitops/trueup/internal/web"
+)
+
+const (
+	component      = "trueup"
+	queueLength    = 4096
+	maxMessage     = 1000
+	deliverTimeout = 10 * time.Second
+	drainTimeout   = 5 * time.Second
+)
+
+// Event is something that happened to an object.
+type Event struct {
+	Object          corev1.ObjectReference
+	Warning         bool
+	Reason, Message string
+	// Kustomization, if set, is what Flux's notification-controller is told the event is about.
+	Kustomization *corev1.ObjectReference
+	Revision      string
+
+	at time.Time
+}
+
+// Recorder delivers events in the background, so that no correction waits for one. client-go's recorder is not
+// used because it drops an object's events after 25, and cannot be drained before exit.
+type Recorder struct {
+	log   *zap.Logger
+	sinks []*sink
+	abort context.CancelFunc
+	done  sync.WaitGroup
+}
+
+type sink struct {
+	name    string
+	queue   chan Event
+	deliver func(context.Context, Event) error
+}
+
+// NewRecorder starts a recorder that creates Kubernetes Events, and posts to fluxAddress unless that is "".
+func NewRecorder(client *cluster.Client, fluxAddress string, log *zap.Logger) *Recorder {
+	ctx, abort := context.WithCancel(context.Background())
+	r := &Recorder{log: log, abort: abort}
+	r.start(ctx, "a Kubernetes Event", 4, func(ctx context.Context, e Event) error { return createEvent(ctx, client, e) })
+	if fluxAddress != "" {
+		poster := &http.Client{Transport: web.Transport(nil)}
+		r.start(ctx, "an event for --events-addr", 1, func(ctx context.Context, e Event) error { return notifyFlux(ctx, poster, fluxAddress, e) })
+	}
+	return r
+}
+
+func (r *Recorder) start(ctx context.Context, name string, workers int, deliver func(context.Context, Event) error) {
+	s := &sink{name: name, queue: make(chan Event, queueLength), deliver: deliver}
+	r.sinks = append(r.sinks, s)
+	for range workers {
+		r.done.Go(func() {
+			for event := range s.queue {
+				attempt, cancel := context.WithTimeout(ctx, deliverTimeout)
+				if err := s.deliver(attempt, event); err != nil && ctx.Err() == nil {
+					r.log.Warn("cannot deliver "+name, zap.String("error", redact.URLs(err.Error())))
+				}
+				cancel()
+			}
+		})
+	}
+}
+
+// Record queues an event. A nil Recorder drops it.
+func (r *Recorder) Record(event Event) {
+	if r == nil {
+		return
+	}
+	event.at, event.Message = time.Now(), redact.Shorten(redact.Printable(event.Message), maxMessage)
+	for _, s := range r.sinks {
+		select {
+		case s.queue <- event:
+		default:
+			r.log.Warn("too many events at once; dropped " + s.name)
+		}
+	}
+}
+
+// Close delivers what is queued, for a few seconds at most. Record must not be called any more.
+func (r *Recorder) Close() {
+	if r == nil {
+		return
+	}
+	for _, s := range r.sinks {
+		close(s.queue)
+	}
+	defer time.AfterFunc(drainTimeout, r.abort).Stop()
+	r.done.Wait()
+	r.abort()
+}
+
+var notInEventName = regexp.MustCompile(`[^a-z0-9]+`)
+
+func createEvent(ctx context.Context, client *cluster.Client, e Event) error {
+	// An object's name may have characters that an Event's may not.
+	stem := strings.Trim(notInEventName.ReplaceAllString(fmt.Sprintf("%.100s", strings.ToLower(e.Object.Name)), "-"), "-")
+	event := &corev1.Event{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Event"},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:      fmt.Sprintf("%s.%x%s", cmp.Or(stem, component), e.at.UnixNano(), rand.String(3)),
+			Namespace: cmp.Or(e.Object.Namespace, metav1.NamespaceDefault),
+		},
+		InvolvedObject: e.Object, Reason: e.Reason, Message: e.Message, Type: corev1.EventTypeNormal, Count: 1,
+		Source: corev1.EventSource{Component: component}, ReportingController: component,
+		FirstTimestamp: metav1.NewTime(e.at), LastTimestamp: metav1.NewTime(e.at),
+	}
+	if e.Warning {
+		event.Type = corev1.EventTypeWarning
+	}
+	_, err := client.Create(ctx, cluster.Ref{Resource: cluster.Core("Event", "events"), Namespace: event.Namespace}, event, cluster.Write{Manager: component})
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return err
+}
+
+// notifyFlux refers to the Kustomization, as notification-controller drops events about other objects.
+func notifyFlux(ctx context.Context, client *http.Client, address string, e Event) error {
+	if e.Kustomization == nil {
+		return nil
+	}
+	host, _ := os.Hostname()
+	subject := strings.Join(strings.Fields(e.Object.Kind+" "+e.Object.Namespace+" "+e.Object.Name), "/")
+	event := eventv1.Event{
+		InvolvedObject: *e.Kustomization, Severity: eventv1.EventSeverityInfo, Timestamp: metav1.NewTime(e.at),
+		Reason: e.Reason, Message: subject + ": " + e.Message, ReportingController: component, ReportingInstance: host,
+		Metadata: map[string]string{"kustomize.toolkit.fluxcd.io/" + eventv1.MetaRevisionKey: e.Revision},
+	}
+	if e.Warning {
+		event.Severity = eventv1.EventSeverityError
+	}
+	body, err := json.Marshal(event)
+	if err != nil {
+		return err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	response, err := client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	// 429 is how notification-controller says that it has seen this event already.
+	if response.StatusCode >= http.StatusMultipleChoices && response.StatusCode != http.StatusTooManyRequests {
+		return fmt.Errorf("HTTP %d", response.StatusCode)
+	}
+	return nil
+}

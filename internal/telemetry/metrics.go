@@ -1,0 +1,118 @@
+// Package telemetry tells the outside what trueup does: metrics, Events, Flux's alerts and the HTTP endpoints.
+package telemetry
+
+import (
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/trueup-gitops/trueup/internal/redact"
+)
+
+// maxManagers bounds the manager label, whose values any client of the cluster can choose.
+const maxManagers = 50
+
+// Metrics are trueup's Prometheus metrics.
+type Metrics struct {
+	detected, corrected, passes *prometheus.CounterVec
+	objects, fights, source     *prometheus.GaugeVec
+	correction, duration        prometheus.Histogram
+	lastSuccess                 prometheus.Gauge
+
+	mu       sync.Mutex
+	managers map[string]bool
+}
+
+// NewMetrics registers the metrics with registry, unless that is nil.
+func NewMetrics(registry prometheus.Registerer) (*Metrics, error) {
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
+		return prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, labels)
+	}
+	histogram := func(name, help string) prometheus.Histogram {
+		return prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: []float64{.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10, 30, 120, 300}})
+	}
+	m := &Metrics{
+		detected:    counter("trueup_drift_detected_total", "Drift that was detected.", "name", "kind", "manager"),
+		corrected:   counter("trueup_drift_corrected_total", "Drift that was corrected.", "name", "kind", "manager"),
+		passes:      counter("trueup_reconcile_total", "Passes, by result: success or error.", "name", "result"),
+		objects:     gauge("trueup_objects", "Objects, by what was last done to each.", "name", "state"),
+		fights:      gauge("trueup_fights", "Objects that another writer keeps changing back.", "name"),
+		source:      gauge("trueup_source_info", "The revision in force.", "name", "revision"),
+		correction:  histogram("trueup_drift_correction_seconds", "Time from starting on drift to having corrected it."),
+		duration:    histogram("trueup_reconcile_duration_seconds", "Time that a pass took."),
+		lastSuccess: prometheus.NewGauge(prometheus.GaugeOpts{Name: "trueup_last_success_timestamp_seconds", Help: "When a pass last ended without an error."}),
+		managers:    map[string]bool{},
+	}
+	var err error
+	if registry != nil {
+		for _, c := range []prometheus.Collector{m.detected, m.corrected, m.passes, m.objects, m.fights, m.source, m.correction, m.duration, m.lastSuccess} {
+			err = errors.Join(err, registry.Register(c))
+		}
+	}
+	return m, err
+}
+
+func (m *Metrics) managerLabel(manager string) string {
+	manager = redact.Shorten(strings.ToValidUTF8(manager, "?"), 128)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch {
+	case manager == "":
+		return "unknown"
+	case !m.managers[manager] && len(m.managers) >= maxManagers:
+		return "other"
+	}
+	m.managers[manager] = true
+	return manager
+}
+
+// Detected counts drift by one manager.
+func (m *Metrics) Detected(set, kind, manager string) {
+	m.detected.WithLabelValues(set, kind, m.managerLabel(manager)).Inc()
+}
+
+// Corrected counts a correction of drift by these managers.
+func (m *Metrics) Corrected(set, kind string, managers []string, took time.Duration) {
+	for _, manager := range managers {
+		m.corrected.WithLabelValues(set, kind, m.managerLabel(manager)).Inc()
+	}
+	m.correction.Observe(took.Seconds())
+}
+
+// Passed records the end of a pass.
+func (m *Metrics) Passed(set, revision string, took time.Duration, failed bool) {
+	succeeded, errored := m.passes.WithLabelValues(set, "success"), m.passes.WithLabelValues(set, "error")
+	if failed {
+		errored.Inc()
+	} else {
+		succeeded.Inc()
+		m.lastSuccess.SetToCurrentTime()
+	}
+	m.duration.Observe(took.Seconds())
+	m.Fights(set, 0)
+	if revision != "" {
+		m.source.DeletePartialMatch(prometheus.Labels{"name": set})
+		m.source.WithLabelValues(set, strings.ToValidUTF8(revision, "?")).Set(1)
+	}
+}
+
+// Objects sets how many of a set's objects are in a state.
+func (m *Metrics) Objects(set, state string, count int) {
+	m.objects.WithLabelValues(set, state).Set(float64(count))
+}
+
+// Fights adds to the number of a set's objects that are fought over.
+func (m *Metrics) Fights(set string, change int) { m.fights.WithLabelValues(set).Add(float64(change)) }
+
+// Forget drops the series of a set that is no longer guarded.
+func (m *Metrics) Forget(set string) {
+	for _, vector := range []*prometheus.MetricVec{m.detected.MetricVec, m.corrected.MetricVec, m.passes.MetricVec, m.objects.MetricVec, m.fights.MetricVec, m.source.MetricVec} {
+		vector.DeletePartialMatch(prometheus.Labels{"name": set})
+	}
+}

@@ -1,0 +1,152 @@
+// Command trueup keeps a Kubernetes cluster true to the manifests in Git, an OCI artifact or a folder.
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"golang.org/x/term"
+	"k8s.io/klog/v2"
+
+	"github.com/trueup-gitops/trueup/config"
+	"github.com/trueup-gitops/trueup/internal/output"
+	"github.com/trueup-gitops/trueup/internal/redact"
+	"github.com/trueup-gitops/trueup/internal/telemetry"
+	"github.com/trueup-gitops/trueup/reconcile"
+)
+
+// version is stamped in by the build.
+var version string
+
+const (
+	exitMatches = 0
+	exitDiffers = 1
+	exitError   = 2
+)
+
+func main() {
+	status, err := run()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "trueup:", redact.Printable(err.Error()))
+		status = exitError
+	}
+	os.Exit(status)
+}
+
+func run() (status int, err error) {
+	klog.SetLogger(logr.Discard()) // What client-go would log, trueup reports itself, with secrets masked.
+	cfg, err := config.Parse(os.Args[1:], os.Getenv)
+	switch {
+	case err != nil:
+		return exitError, err
+	case cfg.Help != "":
+		_, err = fmt.Print(cfg.Help)
+		return exitMatches, err
+	case cfg.Version:
+		_, err = fmt.Println("trueup", buildVersion())
+		return exitMatches, err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+
+	printer := output.Printer{Out: os.Stdout, Format: cfg.Output, Colour: isTerminal(os.Stdout) && os.Getenv("NO_COLOR") == ""}
+	if cfg.Once {
+		return once(ctx, cfg, printer)
+	}
+	return exitMatches, serve(ctx, cfg, printer)
+}
+
+func once(ctx context.Context, cfg config.Config, printer output.Printer) (status int, err error) {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(300) // A single pass trades memory for time.
+	}
+	var stderr io.Writer = os.Stderr
+	if isTerminal(os.Stderr) {
+		progress := output.NewProgress(os.Stderr)
+		stderr, cfg.Reconcile.OnProgress = progress, progress.Update
+	}
+	cfg.Reconcile.Logger = newLogger(cfg, stderr)
+	reconciler, err := reconcile.New(cfg.Reconcile)
+	if err != nil {
+		return exitError, err
+	}
+	reports, failure := reconciler.Once(ctx) // It has logged its errors.
+	_, _ = stderr.Write(nil)                 // This clears the progress line.
+	for _, report := range reports {
+		if report.Differs() && cfg.ExitCode {
+			status = exitDiffers
+		}
+	}
+	if failure != nil {
+		status = exitError
+	}
+	return status, printer.Print(reports...)
+}
+
+func serve(ctx context.Context, cfg config.Config, printer output.Printer) error {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	log := newLogger(cfg, os.Stderr)
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	cfg.Reconcile.Logger, cfg.Reconcile.Metrics = log, registry
+	cfg.Reconcile.OnReport = printer.Feed(func(err error) { log.Error("cannot write the report", zap.Error(err)) })
+	reconciler, err := reconcile.New(cfg.Reconcile)
+	if err != nil {
+		return err
+	}
+	if cfg.ListenAddr != "" {
+		stop, err := telemetry.Serve(cfg.ListenAddr, telemetry.Endpoints{
+			Metrics: registry, Ready: reconciler.Ready, Trigger: reconciler.Trigger, SecretFile: cfg.TriggerSecretFile, Log: log,
+			Report: func(w io.Writer) error { return output.Printer{Out: w, Format: "json"}.Print(reconciler.Reports()...) },
+		})
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	go func() {
+		for range hangups {
+			reconciler.Trigger()
+		}
+	}()
+	log.Info("starting", zap.String("version", buildVersion()), zap.String("cluster", redact.URLs(cfg.Reconcile.Cluster.Host)))
+	return reconciler.Run(ctx)
+}
+
+func newLogger(cfg config.Config, stderr io.Writer) *zap.Logger {
+	encoding := zap.NewProductionEncoderConfig()
+	encoding.EncodeTime, encoding.EncodeDuration = zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
+	encoder := zapcore.NewJSONEncoder(encoding)
+	if cfg.LogEncoding == "console" || (cfg.LogEncoding == "" && isTerminal(os.Stderr)) {
+		encoder = zapcore.NewConsoleEncoder(encoding)
+	}
+	level, _ := zapcore.ParseLevel(cfg.LogLevel) // config has checked it.
+	log := zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(stderr)), level))
+	for _, warning := range cfg.Warnings {
+		log.Warn(warning)
+	}
+	return log
+}
+
+func isTerminal(file *os.File) bool {
+	return term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
+}
+
+func buildVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
+		return info.Main.Version
+	}
+	return version
+}

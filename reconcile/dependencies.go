@@ -1,0 +1,213 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/trueup-gitops/trueup/internal/apply"
+	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/field"
+	"github.com/trueup-gitops/trueup/internal/object"
+)
+
+const (
+	// The server's caches take a moment to learn of a new schema, class or role.
+	settleAttempts = 15
+	settleDelay    = 200 * time.Millisecond
+	// establishTimeout is how long a new CRD may take to be served.
+	establishTimeout = 30 * time.Second
+)
+
+func (st *step) stage() object.Stage { return object.StageOf(st.manifest.GroupKind()) }
+
+// missingHome returns the step that is yet to create the object's Namespace or CRD.
+func (p *pass) missingHome(st *step) *step {
+	// A kind or version that nothing defines is an error that can be foreseen.
+	if _, err := p.cluster.Resource(st.manifest.GVK()); err != nil && !p.hasDefinedVersion(st.manifest) {
+		return nil
+	}
+	for _, id := range []object.ID{p.snap.defined[st.manifest.GroupKind()].crd, {Kind: object.Namespace.Kind, Name: st.manifest.Namespace}} {
+		if home := p.byID[id]; home != nil && home.pending() && home.changes() && home.plan.Action == apply.Create && p.flux == nil {
+			return home
+		}
+	}
+	return nil
+}
+
+// await replaces the assessment with an estimate, until prerequisite is written.
+func (st *step) await(ctx context.Context, prerequisite *step) {
+	if st.seen != nil && st.ref.Name != "" {
+		if st.err = st.reread(ctx); st.err != nil {
+			return
+		}
+	} else {
+		st.seen = nil
+		st.ref = cluster.Ref{Resource: cluster.Resource{GVK: st.manifest.GVK()}, Namespace: st.manifest.Namespace, Name: st.manifest.Name}
+	}
+	st.plan, st.awaits, st.err, st.untouchable = st.snap.planner.Estimate(st.request()), prerequisite, nil, false
+	st.object = nil
+}
+
+// deferFailures lets those failed steps wait whose error an object that is still to be written may cure.
+func (p *pass) deferFailures(ctx context.Context, steps []*step) {
+	failed := where(steps, func(st *step) bool { return st.err != nil })
+	if len(failed) == 0 || p.flux != nil {
+		return
+	}
+	coming := where(p.steps, func(st *step) bool { return st.pending() && st.changes() })
+	for _, st := range failed {
+		if prerequisite := p.cureFor(st, coming); prerequisite != nil {
+			st.await(ctx, prerequisite)
+		} else {
+			st.err = explained{st.err, st.explainFailure(ctx, st.err)}
+		}
+	}
+}
+
+// explained is an error with a fuller message.
+type explained struct {
+	error
+	message string
+}
+
+func (e explained) Error() string { return e.message }
+func (e explained) Unwrap() error { return e.error }
+
+var (
+	accessDenied = regexp.MustCompile(`cannot \w+ resource`)
+	failedHook   = regexp.MustCompile(`failed calling webhook "([^"]+)"`)
+)
+
+func (p *pass) cureFor(st *step, coming []*step) *step {
+	message := st.err.Error()
+	// A webhook that is down must not block the revision that repairs it.
+	if match := failedHook.FindStringSubmatch(message); match != nil {
+		return p.configurationOf(match[1])
+	}
+	if accessDenied.MatchString(message) || (st.untouchable && st.ref.Name != "") {
+		return nil
+	}
+	for _, candidate := range coming {
+		id := candidate.manifest.ID
+		names := strings.Contains(message, id.Name) &&
+			(apierrors.IsNotFound(st.err) || (apierrors.IsForbidden(st.err) && strings.Contains(strings.ToLower(message), strings.ToLower(id.Kind))))
+		if candidate.stage() < st.stage() && (names || id == p.snap.defined[st.manifest.GroupKind()].crd && p.hasDefinedVersion(st.manifest)) {
+			return candidate
+		}
+	}
+	return nil
+}
+
+func (p *pass) configurationOf(webhook string) *step {
+	for _, st := range p.steps {
+		if st.stage() != object.StageAdmission {
+			continue
+		}
+		hooks, _ := st.manifest.Object().Object["webhooks"].([]any)
+		if slices.ContainsFunc(hooks, func(hook any) bool { name, _ := field.Get(hook, field.Named("name")); return name == webhook }) {
+			return st
+		}
+	}
+	return nil
+}
+
+// validateAwaiting assesses, before a stage begins, the deployments whose prerequisites have been written.
+// If the server refuses one, the other deployments stop there.
+func (p *pass) validateAwaiting(ctx context.Context, stage object.Stage) {
+	if p.options.DryRun || p.withheld != "" {
+		return
+	}
+	due := where(p.steps, func(st *step) bool { return st.pending() && st.deployment && st.awaits != nil && !st.awaits.pending() })
+	each(p.engine, "planning", due, func(st *step) {
+		lags := st.awaits.manifest.GroupKind() != object.Namespace && st.awaits.entry.Action != Failed && st.awaits.stage() < stage
+		st.assess(ctx)
+		for attempt := 1; lags && st.err != nil && attempt < settleAttempts && cluster.Sleep(ctx, settleDelay) == nil; attempt++ {
+			st.assess(ctx)
+		}
+	})
+	p.deferFailures(ctx, due)
+	if anyRefused(where(due, func(st *step) bool { return st.err != nil && !st.failedByChance() })) {
+		p.withheld = "not applied, as another object of this revision is invalid"
+	}
+}
+
+// failedByChance reports whether the error is the server's own, and no verdict on the object.
+func (st *step) failedByChance() bool {
+	var status apierrors.APIStatus
+	return errors.As(st.err, &status) && cluster.IsTransient(st.err)
+}
+
+// awaitDefinitions returns once the server serves the kinds of the CRDs that these steps wrote.
+func (p *pass) awaitDefinitions(ctx context.Context, steps []*step) error {
+	written := map[object.ID]bool{}
+	for _, st := range steps {
+		if action := st.entry.Action; st.manifest.GroupKind() == object.CRD && (action == Created || action == Configured || action == Recreated) {
+			written[st.manifest.ID] = true
+		}
+	}
+	needed := where(p.snap.manifests, func(m *object.Manifest) bool { return written[p.snap.defined[m.GroupKind()].crd] })
+	if len(needed) == 0 || p.options.DryRun {
+		return nil
+	}
+	for deadline := time.Now().Add(establishTimeout); time.Now().Before(deadline); {
+		if err := p.cluster.Discover(ctx); err != nil {
+			return err
+		}
+		if p.servesAll(where(needed, p.hasDefinedVersion)) || cluster.Sleep(ctx, 50*time.Millisecond) != nil {
+			break
+		}
+	}
+	return nil // Each object of a kind that is not served fails by itself.
+}
+
+func (p *pass) hasDefinedVersion(m *object.Manifest) bool {
+	return slices.Contains(p.snap.defined[m.GroupKind()].versions, m.Version)
+}
+
+var allocatedPort = regexp.MustCompile(`nodePort: Invalid value: (\d+): provided port is already allocated`)
+
+// explainFailure returns err's message, with the remedy where the server's own words do not suggest one.
+func (st *step) explainFailure(ctx context.Context, err error) string {
+	var done explained
+	switch match := allocatedPort.FindStringSubmatch(err.Error()); {
+	case errors.As(err, &done):
+	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil:
+		return fmt.Sprintf("not done within --timeout %s", st.options.Timeout)
+	case apierrors.IsNotFound(err) && strings.HasPrefix(err.Error(), "namespaces "):
+		return err.Error() + "; create the namespace, or add it to the source"
+	case match != nil:
+		if holder, ok := st.staleServiceOn(ctx, match[1]); ok {
+			return fmt.Sprintf("nodePort %s is held by %s, which has left the source but is pruned only once all else is applied; "+
+				"delete that Service by hand, or remove it in one revision and add this one in the next", match[1], holder)
+		}
+	}
+	return err.Error()
+}
+
+func (st *step) staleServiceOn(ctx context.Context, nodePort string) (object.ID, bool) {
+	for _, record := range st.inventory.All() {
+		if record.GroupKind() != object.Service || st.snap.byID[record.ID] != nil {
+			continue
+		}
+		service, _ := st.cluster.Get(ctx, cluster.Ref{Resource: st.ref.Resource, Namespace: record.Namespace, Name: record.Name})
+		if service == nil {
+			continue
+		}
+		ports, _, _ := unstructured.NestedSlice(service.Object, "spec", "ports")
+		if slices.ContainsFunc(ports, func(port any) bool {
+			held, _ := field.Get(port, field.Named("nodePort"))
+			return fmt.Sprint(held) == nodePort
+		}) {
+			return record.ID, true
+		}
+	}
+	return object.ID{}, false
+}

@@ -1,0 +1,131 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/field"
+	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/ownership"
+)
+
+// dependents says which objects would go with a Namespace or a CRD though they are not being pruned, or "".
+func (p *pruning) dependents(ctx context.Context, u *unstructured.Unstructured) (string, error) {
+	var contains func(object.ID) bool
+	var resources []cluster.Resource
+	var namespace string
+	var err error
+	switch object.IDOf(u).GroupKind() {
+	case object.Namespace:
+		namespace = u.GetName()
+		contains = func(id object.ID) bool { return id.Namespace == namespace }
+		if namespace == p.options.Namespace {
+			return "it holds this set's inventory", nil
+		}
+		resources, err = p.cluster.Namespaced()
+	case object.CRD:
+		kind, _ := definedBy(u)
+		contains = func(id object.ID) bool { return id.GroupKind() == kind }
+		resources = make([]cluster.Resource, 1)
+		resources[0], err = p.cluster.Resource(kind.WithVersion(""))
+		if errors.Is(err, cluster.ErrUnknownKind) {
+			err = errors.New("none of its versions is served")
+		}
+	default:
+		return "", nil
+	}
+	var needing []string
+	for _, m := range p.snap.manifests {
+		if contains(m.ID) {
+			needing = append(needing, m.ID.String())
+		}
+	}
+	if len(needing) == 0 && err == nil {
+		needing, err = p.remaining(ctx, resources, namespace)
+	}
+	if len(needing) == 0 {
+		return "", err
+	}
+	slices.Sort(needing)
+	if more := len(needing) - 3; more > 0 {
+		needing = append(needing[:3], fmt.Sprintf("%d more", more))
+	}
+	return "deleting it would also delete " + strings.Join(needing, ", "), nil
+}
+
+// remaining lists the objects of these kinds that somebody would miss.
+func (p *pruning) remaining(ctx context.Context, resources []cluster.Resource, namespace string) ([]string, error) {
+	found := make([][]string, len(resources))
+	var group errgroup.Group
+	group.SetLimit(parallelSets)
+	for i, resource := range resources {
+		if resource.GVK.Kind == "Event" {
+			continue
+		}
+		group.Go(func() error {
+			query := cluster.Query{Ref: cluster.Ref{Resource: resource, Namespace: namespace}, MetadataOnly: true}
+			_, err := p.cluster.List(ctx, query, func(u *unstructured.Unstructured, _ cluster.Item) {
+				if !p.goesAnyway(u, namespace != "") {
+					found[i] = append(found[i], object.IDOf(u).String())
+				}
+			})
+			return err
+		})
+	}
+	err := group.Wait()
+	return slices.Concat(found...), err
+}
+
+func (p *pruning) goesAnyway(u *unstructured.Unstructured, inNamespace bool) bool {
+	id := object.IDOf(u)
+	if p.going[id] || u.GetDeletionTimestamp() != nil {
+		return true
+	}
+	if owners := u.GetOwnerReferences(); len(owners) > 0 {
+		return !slices.ContainsFunc(owners, func(owner metav1.OwnerReference) bool {
+			// An owner in the same namespace is judged by itself.
+			resource, err := p.cluster.Resource(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind().WithVersion(""))
+			return !p.goingUID[owner.UID] && (!inNamespace || err != nil || !resource.Namespaced)
+		})
+	}
+	if id.Group != "" || p.labelled(object.Meta{Labels: u.GetLabels()}) && id.Kind != "Endpoints" {
+		return false
+	}
+	// What Kubernetes itself puts in a namespace.
+	switch id.Kind {
+	case "ServiceAccount":
+		return id.Name == "default"
+	case "ConfigMap":
+		return id.Name == "kube-root-ca.crt"
+	case "Secret":
+		return u.GetAnnotations()["kubernetes.io/service-account.name"] == "default" && strings.HasPrefix(id.Name, "default-token-")
+	case "Endpoints":
+		return p.going[object.ID{Kind: object.Service.Kind, Namespace: id.Namespace, Name: id.Name}] ||
+			u.GetLabels()["endpoints.kubernetes.io/managed-by"] == "endpoint-controller"
+	}
+	return false
+}
+
+// withoutOwnMarks returns meta without the marks of other tools that trueup itself applied from a manifest.
+func withoutOwnMarks(u *unstructured.Unstructured, meta object.Meta, self string) object.Meta {
+	owners, _ := ownership.Of(u) // Without them every mark counts, which keeps the object.
+	meta = object.Meta{Labels: maps.Clone(meta.Labels), Annotations: maps.Clone(meta.Annotations)}
+	own := func(path field.Path) bool { at := owners.At(path); return len(at) == 1 && at[0].Is(self) }
+	if own(field.Label(object.FluxNameLabel)) {
+		delete(meta.Labels, object.FluxNameLabel)
+	}
+	if own(field.Annotation(object.HelmNameKey)) {
+		delete(meta.Annotations, object.HelmNameKey)
+	}
+	return meta
+}

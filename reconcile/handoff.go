@@ -1,0 +1,123 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/trueup-gitops/trueup/internal/apply"
+	"github.com/trueup-gitops/trueup/internal/flux"
+	"github.com/trueup-gitops/trueup/internal/object"
+)
+
+// handOffInterval is how long Flux is given before the same drift is handed to it again.
+const handOffInterval = time.Minute
+
+// handOff is the last time that an object's drift was handed to Flux.
+type handOff struct {
+	at     time.Time
+	events int64
+}
+
+// clearWithFlux applies the write rule. If there is nothing more to do, it concludes the step.
+func (s *settling) clearWithFlux(ctx context.Context) (verdict flux.Verdict, proceed bool, err error) {
+	if s.flux == nil {
+		return verdict, true, nil
+	}
+	// Drift that is known and stays needs no new check. Should the policy change its mind, the write is planned anew.
+	if s.remembered() != nil {
+		return verdict, true, nil
+	}
+	if verdict, err = flux.Check(ctx, s.cluster, s.name, s.snap.render, s.manifest.ID); err != nil {
+		s.hold = holdAsItIs
+		return verdict, false, err
+	}
+	edited := s.plan.Action == apply.Create || s.plan.TakesOver() ||
+		slices.ContainsFunc(s.plan.Changes, func(c apply.Change) bool { return c.Manager != "" && c.Manager != flux.Manager })
+	switch {
+	case verdict.Course == flux.Wait && s.daemon == nil:
+		s.hold = holdAsItIs
+		s.conclude(Drifted, verdict.Reason)
+	case verdict.Course >= flux.Wait:
+		s.hold, s.postponed = holdAsItIs, verdict.Course == flux.Wait
+		s.skipQuietly(verdict.Reason)
+	case verdict.Failing && !edited:
+		s.skipQuietly(verdict.Reason + ", and the difference may be a change that it has yet to deploy")
+	case verdict.Course == flux.Write && s.plan.Action == apply.Create:
+		return flux.Verdict{Course: flux.HandOff, Reason: "only Flux creates objects"}, true, nil
+	case verdict.Course == flux.Write && s.manifest.IsOpaque():
+		return flux.Verdict{Course: flux.HandOff, Reason: "its manifest is encrypted"}, true, nil
+	default:
+		return verdict, true, nil
+	}
+	return verdict, false, nil
+}
+
+// skipQuietly concludes a step whose difference may be no drift at all.
+func (st *step) skipQuietly(reason string) {
+	st.entry.Cause, st.entry.Fields, st.entry.RestorePatch = "", nil, nil
+	st.conclude(Skipped, reason)
+}
+
+// handOff moves the overridden managers' fields to Flux and asks it to run. It changes no value.
+func (s *settling) handOff(ctx context.Context, verdict flux.Verdict) error {
+	s.conclude(Drifted, "handed to Flux: "+verdict.Reason)
+	last := s.track.handedOff
+	if s.options.DryRun || (!s.plan.TakesOver() && last.events == s.track.events.Load() && time.Since(last.at) < handOffInterval) {
+		return nil
+	}
+	result := apply.Result{Writes: 1}
+	var err error
+	if s.plan.TakesOver() {
+		result, err = s.snap.planner.HandOver(ctx, s.plan)
+	}
+	if s.wrote(result); err != nil {
+		return err
+	}
+	s.track.handedOff = handOff{at: time.Now(), events: s.track.events.Load()}
+	s.track.owned.Store(nil)
+	s.flux.nudge()
+	s.logDrift("drift handed to Flux", verdict.Reason)
+	s.event(s.ref, s.seen, false, "DriftHandedToFlux", "handed to Flux ("+verdict.Reason+"): "+s.summarise())
+	return nil
+}
+
+// hold is what should become of the annotation that keeps Flux off an object.
+type hold int
+
+const (
+	holdAsItIs hold = iota
+	holdWanted
+	holdLifted
+)
+
+// tendHold sets or lifts trueup's hold on Flux. A hold that someone else set is never touched.
+func (s *settling) tendHold(ctx context.Context) error {
+	for attempt := 1; s.seen != nil && !s.options.DryRun; attempt++ {
+		s.track.held.Store(s.seen.HoldIsOurs)
+		_, marked := s.seen.Annotations[object.HeldSinceKey]
+		var edit map[string]any
+		switch {
+		case s.hold == holdWanted && s.mayAnnotate() && s.seen.Value(object.FluxReconcileKey) == "":
+			edit = map[string]any{object.FluxReconcileKey: object.Disabled, object.HeldSinceKey: s.driftedSince().Format(time.RFC3339Nano)}
+		case s.hold == holdLifted && s.seen.HoldIsOurs:
+			edit = map[string]any{object.FluxReconcileKey: nil, object.HeldSinceKey: nil}
+		case s.hold == holdLifted && marked:
+			edit = map[string]any{object.HeldSinceKey: nil}
+		default:
+			return nil
+		}
+		err := s.annotate(ctx, edit)
+		if err == nil && s.hold == holdLifted {
+			s.flux.nudge() // Lifting triggers nothing, and Flux may have skipped a deployment.
+		}
+		if errors.Is(err, apply.ErrStale) && attempt < maxAttempts {
+			err = s.reread(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,144 @@
+package reconcile
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
+
+	"github.com/trueup-gitops/trueup/drift"
+	"github.com/trueup-gitops/trueup/internal/tree"
+	"github.com/trueup-gitops/trueup/sources"
+)
+
+// Options configure a Reconciler. Most match a flag, which docs/flags.md describes.
+// Cluster is required, and either Source and Name, or Flux.
+type Options struct {
+	Cluster *rest.Config
+	// Namespace is for objects that name none, the inventory and the Lease. The default is "default".
+	Namespace string
+	// Name names the set of objects. Beside Flux it names only the Lease.
+	Name string
+
+	Source           sources.Source
+	Path             string
+	Vars             map[string]string
+	AgeKeyFile       string
+	AllowRemoteBases bool
+	AllowEmpty       bool
+	// ScratchDir is where a source is unpacked if the system's temporary folder cannot be written.
+	ScratchDir string
+
+	OverrideManagers []string
+	// FieldManager is "trueup" by default.
+	FieldManager string
+	// ReportConflicts is --force-conflicts=false.
+	ReportConflicts bool
+	// DropUnknownFields is --validate=warn.
+	DropUnknownFields bool
+	Adopt             bool
+	Prune             bool
+	Recreate          bool
+	Wait              bool
+	DryRun            bool
+	FullCheck         bool
+	// Timeout, Interval and Concurrency are 5 minutes, 1 minute and 64 by default.
+	Timeout     time.Duration
+	Interval    time.Duration
+	Concurrency int
+
+	// Drift is decided by the object's annotation, else by RulesFile, else by Policy, else by Drift, whose
+	// default is to correct.
+	RulesFile string
+	Policy    drift.Policy
+	Drift     drift.Action
+	// MaxPause is the longest pause that is honoured. Zero turns pausing off.
+	MaxPause time.Duration
+
+	Flux           FluxOptions
+	LeaderElection bool
+
+	// Logger and Metrics may be nil.
+	Logger  *zap.Logger
+	Metrics prometheus.Registerer
+	// OnReport, if set, gets the report of each pass of Run, one call at a time.
+	OnReport func(Report)
+	// OnProgress, if set, is told concurrently how far a phase of a pass has come.
+	OnProgress func(phase string, done, total int)
+}
+
+// FluxOptions choose the Flux Kustomizations to guard, in place of a source.
+type FluxOptions struct {
+	// Kustomizations are written namespace/name.
+	Kustomizations []string
+	// Selector is a label selector, or "*" for all.
+	Selector              string
+	DefaultServiceAccount string
+	// EventsAddr is the URL of Flux's notification-controller.
+	EventsAddr string
+	// MaxArtifactSize limits an unpacked artifact, in bytes. The default is 512 MiB.
+	MaxArtifactSize int64
+}
+
+func (f FluxOptions) enabled() bool { return len(f.Kustomizations) > 0 || f.Selector != "" }
+
+func (o Options) withDefaults() Options {
+	o.Namespace = cmp.Or(o.Namespace, "default")
+	o.FieldManager = cmp.Or(o.FieldManager, "trueup")
+	o.Timeout = cmp.Or(o.Timeout, 5*time.Minute)
+	o.Interval = cmp.Or(o.Interval, time.Minute)
+	o.Concurrency = cmp.Or(o.Concurrency, 64)
+	o.Drift = cmp.Or(o.Drift, drift.Correct)
+	o.Logger = cmp.Or(o.Logger, zap.NewNop())
+	o.Flux.MaxArtifactSize = cmp.Or(o.Flux.MaxArtifactSize, tree.DefaultMaxSize)
+	o.OverrideManagers = slices.Compact(slices.Sorted(slices.Values(o.OverrideManagers)))
+	o.Flux.Kustomizations = slices.Compact(slices.Sorted(slices.Values(o.Flux.Kustomizations)))
+	return o
+}
+
+func (o Options) validate() error {
+	switch {
+	case (o.Source != nil) == o.Flux.enabled():
+		return errors.New("give either --source, or --flux-kustomization or --flux-selector")
+	case len(validation.IsDNS1123Label(o.Name)) > 0 && (o.Name != "" || o.Source != nil || o.LeaderElection):
+		return fmt.Errorf("--name %q must be a DNS label: at most 63 lower-case letters, digits and hyphens", o.Name)
+	case len(validation.IsDNS1123Label(o.Namespace)) > 0:
+		return fmt.Errorf("--namespace %q is not the name of a namespace", o.Namespace)
+	case slices.ContainsFunc(o.OverrideManagers, func(name string) bool { return strings.TrimSpace(name) == "" }):
+		return errors.New("--override-manager is empty, which would match every manager; give a name")
+	case o.Drift != drift.Correct && o.Drift != drift.Report:
+		return fmt.Errorf("--drift %q must be correct or report", o.Drift)
+	case o.Timeout < 0 || o.Interval < 0 || o.Concurrency < 0 || o.MaxPause < 0:
+		return errors.New("--timeout, --interval, --concurrency and --max-pause cannot be negative")
+	case o.LeaderElection && o.DryRun:
+		return errors.New("--dry-run writes no Lease; drop --enable-leader-election")
+	}
+	for _, name := range o.Flux.Kustomizations {
+		namespace, short, _ := strings.Cut(name, "/")
+		if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(short)) > 0 {
+			return fmt.Errorf("--flux-kustomization %q must be namespace/name, such as flux-system/apps", name)
+		}
+	}
+	if _, err := labels.Parse(o.Flux.labelSelector()); err != nil {
+		return fmt.Errorf("--flux-selector %q is neither a label selector nor *: %w", o.Flux.Selector, err)
+	}
+	if o.Cluster == nil {
+		return errors.New("no cluster is configured")
+	}
+	return nil
+}
+
+func (f FluxOptions) labelSelector() string {
+	if f.Selector == "*" {
+		return ""
+	}
+	return f.Selector
+}

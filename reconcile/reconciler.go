@@ -1,0 +1,185 @@
+// Package reconcile is trueup's engine. It brings a set of objects in a cluster to the state that a source or a
+// Flux Kustomization describes, once or continuously.
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/leader"
+	"github.com/trueup-gitops/trueup/internal/telemetry"
+)
+
+// Reconciler reconciles the sets that its Options name. Run or Once may be called, but only one at a time.
+// The other methods are safe to call meanwhile.
+type Reconciler struct {
+	options Options
+	cluster *cluster.Client
+	policy  *policy
+	metrics *telemetry.Metrics
+
+	daemon atomic.Pointer[daemon]
+	ready  atomic.Bool
+}
+
+// New checks the options and reads the files that they name. It makes no network call.
+func New(options Options) (*Reconciler, error) {
+	r := &Reconciler{options: options.withDefaults()}
+	err := r.options.validate()
+	if err != nil {
+		return nil, err
+	}
+	if _, _, err = readAgeKeys(options.AgeKeyFile); err != nil {
+		return nil, err
+	}
+	if r.policy, err = newPolicy(r.options); err != nil {
+		return nil, err
+	}
+	if r.cluster, err = cluster.New(options.Cluster); err != nil {
+		return nil, err
+	}
+	if r.metrics, err = telemetry.NewMetrics(options.Metrics); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// engine is what the sets of one call of Once, or of one term of Run, share.
+type engine struct {
+	*Reconciler
+	// cluster may be gated by the Lease.
+	cluster *cluster.Client
+	events  *telemetry.Recorder
+	// daemon is nil under Once.
+	daemon *daemon
+	// slots bounds the objects in flight across all passes.
+	slots chan struct{}
+}
+
+func (r *Reconciler) newEngine(client *cluster.Client) *engine {
+	e := &engine{Reconciler: r, cluster: client, slots: make(chan struct{}, r.options.Concurrency)}
+	if !r.options.DryRun {
+		e.events = telemetry.NewRecorder(client, r.options.Flux.EventsAddr, r.options.Logger)
+	}
+	return e
+}
+
+// Once makes one pass over each set, and returns their reports. The error joins the reports' errors.
+func (r *Reconciler) Once(ctx context.Context) ([]Report, error) {
+	e := r.newEngine(r.cluster)
+	defer e.events.Close()
+	ctx, cancel := context.WithTimeout(ctx, r.options.Timeout)
+	defer cancel()
+
+	var sets []*set
+	if r.options.Source != nil {
+		sets = append(sets, e.newSourceSet())
+	} else if names, err := e.listKustomizations(ctx); err != nil {
+		report := newReport(r.options.Name, r.options.DryRun)
+		report.fail(err)
+		logProblems(r.options.Logger, report, nil)
+		return []Report{report}, err
+	} else {
+		for _, name := range names {
+			sets = append(sets, e.newFluxSet(name))
+		}
+	}
+	reports := make([]Report, len(sets))
+	var group errgroup.Group
+	group.SetLimit(parallelSets)
+	for i, s := range sets {
+		group.Go(func() error {
+			reports[i] = s.reconcile(ctx, r.options.FullCheck)
+			return nil
+		})
+	}
+	err := group.Wait()
+	for _, report := range reports {
+		for _, message := range report.Errors {
+			err = errors.Join(err, errors.New(message))
+		}
+	}
+	return reports, err
+}
+
+const parallelSets = 8
+
+// Run polls the source and corrects drift as it happens, until ctx ends. It carries on after errors.
+func (r *Reconciler) Run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer cancel()
+	background.Go(func() { r.policy.follow(ctx, r.Trigger) })
+	if !r.options.LeaderElection {
+		r.lead(ctx, r.cluster)
+		return nil
+	}
+	return leader.Election{
+		Cluster: r.cluster, Namespace: r.options.Namespace, Name: "trueup-" + r.options.Name, Log: r.options.Logger,
+		Standby: func() { r.ready.Store(true) }, Lead: r.lead,
+	}.Run(ctx)
+}
+
+// Trigger makes Run start a pass now.
+func (r *Reconciler) Trigger() {
+	for _, s := range r.daemon.Load().allSets() {
+		s.trigger()
+	}
+}
+
+// Ready reports whether Run's first pass has ended and its watches are live, or it is standing by.
+func (r *Reconciler) Ready() bool {
+	if d := r.daemon.Load(); d != nil && d.settled() {
+		r.ready.Store(true)
+	}
+	return r.ready.Load()
+}
+
+// Reports returns, for each set under Run, the latest report with what has happened since. It has no values.
+func (r *Reconciler) Reports() []Report {
+	var reports []Report
+	for _, s := range r.daemon.Load().allSets() {
+		if report, ok := s.status.report(); ok {
+			reports = append(reports, report)
+		}
+	}
+	slices.SortFunc(reports, func(a, b Report) int { return cmp.Compare(a.Name, b.Name) })
+	return reports
+}
+
+// each calls do for every item, with at most Concurrency in flight in the whole engine.
+func each[T any](e *engine, phase string, items []T, do func(T)) {
+	var next, done atomic.Int64
+	var workers sync.WaitGroup
+	for range min(len(items), cap(e.slots)) {
+		workers.Go(func() {
+			for i := int(next.Add(1)); i <= len(items); i = int(next.Add(1)) {
+				e.slots <- struct{}{}
+				do(items[i-1])
+				<-e.slots
+				if e.options.OnProgress != nil {
+					e.options.OnProgress(phase, int(done.Add(1)), len(items))
+				}
+			}
+		})
+	}
+	workers.Wait()
+}
+
+func where[T any](items []T, keep func(T) bool) []T {
+	var kept []T
+	for _, item := range items {
+		if keep(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}

@@ -1,0 +1,175 @@
+package reconcile
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/trueup-gitops/trueup/drift"
+	"github.com/trueup-gitops/trueup/internal/apply"
+	"github.com/trueup-gitops/trueup/internal/field"
+	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/ownership"
+	"github.com/trueup-gitops/trueup/internal/redact"
+)
+
+// Report is what one pass did to one set, or in a dry run would do. Its JSON is trueup's output.
+type Report struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Name       string `json:"name"`
+	Revision   string `json:"revision"`
+	DryRun     bool   `json:"dryRun"`
+	// Summary counts every object.
+	Summary map[Action]int `json:"summary"`
+	// Objects leaves out the unchanged objects about which there is nothing to say.
+	Objects []Object `json:"objects"`
+	// Errors includes one for each failed object.
+	Errors   []string `json:"errors"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Object is one entry of a Report.
+type Object struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Namespace  string `json:"namespace,omitempty"`
+	Name       string `json:"name"`
+	Action     Action `json:"action"`
+	Cause      Cause  `json:"cause,omitempty"`
+	Reason     string `json:"reason,omitempty"`
+	// Origin is the file and line of the manifest.
+	Origin string        `json:"origin,omitempty"`
+	Fields []drift.Field `json:"fields,omitempty"`
+	// RestorePatch is a JSON patch that puts a reverted edit back. A Secret has none.
+	RestorePatch  json.RawMessage `json:"restorePatch,omitempty"`
+	OtherManagers []drift.Manager `json:"otherManagers,omitempty"`
+	// Ignored lists the paths at which the source's value was not applied, because of an ignore rule.
+	Ignored  []string `json:"ignored,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Action is what happened to an object.
+type Action string
+
+// The actions.
+const (
+	Created    Action = "created"
+	Configured Action = "configured"
+	Recreated  Action = "recreated"
+	Deleted    Action = "deleted"
+	Unchanged  Action = "unchanged"
+	Skipped    Action = "skipped"
+	Drifted    Action = "drifted"
+	Paused     Action = "paused"
+	Failed     Action = "failed"
+)
+
+var allActions = []Action{Created, Configured, Recreated, Deleted, Unchanged, Skipped, Drifted, Paused, Failed}
+
+// Cause is why an object differed.
+type Cause string
+
+// The causes.
+const (
+	CauseSource Cause = "source"
+	CauseDrift  Cause = "drift"
+)
+
+// Differs reports whether the cluster differs from the source and was left so.
+func (r Report) Differs() bool {
+	written := r.Summary[Created] + r.Summary[Configured] + r.Summary[Recreated] + r.Summary[Deleted]
+	return r.Summary[Drifted]+r.Summary[Paused] > 0 || (r.DryRun && written > 0)
+}
+
+func newReport(name string, dryRun bool) Report {
+	return Report{APIVersion: "trueup.gitops/v1", Kind: "Report", Name: name, DryRun: dryRun, Summary: map[Action]int{}, Objects: []Object{}, Errors: []string{}}
+}
+
+func (r *Report) add(entry Object) {
+	r.Summary[entry.Action]++
+	if entry.worthListing() {
+		r.Objects = append(r.Objects, entry)
+	}
+	if entry.Action == Failed {
+		r.Errors = append(r.Errors, entry.failure())
+	}
+}
+
+// fail adds err, or each of the errors that it joins.
+func (r *Report) fail(err error) {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok && strings.Contains(err.Error(), "\n") {
+		for _, part := range joined.Unwrap() {
+			r.fail(part)
+		}
+	} else if err != nil && !slices.Contains(r.Errors, err.Error()) {
+		r.Errors = append(r.Errors, err.Error())
+	}
+}
+
+func (o Object) worthListing() bool {
+	return o.Action != Unchanged || o.Reason != "" || len(o.OtherManagers)+len(o.Ignored)+len(o.Warnings) > 0
+}
+
+func (o Object) id() object.ID {
+	id := object.ID{Kind: o.Kind, Namespace: o.Namespace, Name: o.Name}
+	if group, _, grouped := strings.Cut(o.APIVersion, "/"); grouped {
+		id.Group = group
+	}
+	return id
+}
+
+func (o Object) failure() string {
+	if o.Origin == "" {
+		return fmt.Sprintf("%s: %s", o.id(), o.Reason)
+	}
+	return fmt.Sprintf("%s: %s: %s", o.Origin, o.id(), o.Reason)
+}
+
+// withoutValues returns the entry as /report shows it to anyone who can reach the port.
+func (o Object) withoutValues() Object {
+	o.RestorePatch = nil
+	if o.Action == Created || o.Action == Deleted {
+		o.Fields = nil
+	}
+	o.Fields = slices.Clone(o.Fields)
+	for i := range o.Fields {
+		o.Fields[i].Live, o.Fields[i].Desired = nil, nil
+	}
+	return o
+}
+
+func entryFor(id object.ID, version string) Object {
+	return Object{APIVersion: id.GroupKind().WithVersion(version).GroupVersion().String(), Kind: id.Kind, Namespace: id.Namespace, Name: id.Name}
+}
+
+// reportFields converts changes. Of a sensitive object only labels show their values: other tools copy a whole
+// Secret into an annotation.
+func reportFields(changes []apply.Change, sensitive, secret bool) []drift.Field {
+	var fields []drift.Field
+	for _, change := range changes {
+		f := drift.Field{Path: change.Path.String(), Change: string(change.Op), Live: change.Before, Desired: change.After, Manager: change.Manager, Time: change.Time}
+		harmless := secret && (f.Path == ".type" || field.HasPrefix(change.Path, field.Named("metadata", "labels")))
+		if sensitive && !harmless {
+			f.Live, f.Desired = masked(f.Live), masked(f.Desired)
+		}
+		fields = append(fields, f)
+	}
+	return fields
+}
+
+func masked(value any) any {
+	if value == nil {
+		return nil
+	}
+	return redact.Mask
+}
+
+func reportManagers(others []ownership.Other) []drift.Manager {
+	var managers []drift.Manager
+	for _, other := range others {
+		managers = append(managers, drift.Manager(other))
+	}
+	return managers
+}

@@ -1,0 +1,314 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/trueup-gitops/trueup/internal/apply"
+	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/flux"
+	"github.com/trueup-gitops/trueup/internal/inventory"
+	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/ownership"
+	"github.com/trueup-gitops/trueup/internal/redact"
+)
+
+// nudgeInterval is the least time between two requests that Flux reconcile.
+const nudgeInterval = 2 * time.Second
+
+// fluxProvider gives a set the desired state of a Flux Kustomization.
+type fluxProvider struct {
+	*set
+	renderer flux.Renderer
+	// latest is nil if the Kustomization is not known. watched is set while a watch keeps it up to date.
+	latest  atomic.Pointer[flux.Kustomization]
+	watched atomic.Bool
+	nudged  chan struct{}
+}
+
+func (e *engine) newFluxSet(name string) *set {
+	o := e.options
+	s := e.newSet(name, inventory.InMemory())
+	namespace, short, _ := strings.Cut(name, "/")
+	s.self, s.selector = flux.Manager, object.FluxNameLabel+"="+short+","+object.FluxNamespaceLabel+"="+namespace
+	s.flux = &fluxProvider{set: s, nudged: make(chan struct{}, 1), renderer: flux.Renderer{
+		Cluster: e.cluster, DefaultServiceAccount: o.Flux.DefaultServiceAccount, AllowRemoteBases: o.AllowRemoteBases,
+		MaxSize: o.Flux.MaxArtifactSize, ScratchDir: o.ScratchDir,
+	}}
+	s.provider = s.flux
+	return s
+}
+
+// objectSelector matches the objects of every Kustomization that may be guarded, so that they can share watches.
+func (f FluxOptions) objectSelector() string {
+	if f.Selector != "" {
+		return object.FluxNameLabel
+	}
+	var names []string
+	for _, name := range f.Kustomizations {
+		_, short, _ := strings.Cut(name, "/")
+		names = append(names, short)
+	}
+	return object.FluxNameLabel + " in (" + strings.Join(names, ",") + ")"
+}
+
+// phase judges the Kustomization as last seen. It can rule a write out, but never in.
+func (p *fluxProvider) phase() flux.Verdict {
+	if k := p.latest.Load(); k != nil {
+		return k.Phase()
+	}
+	return flux.Verdict{Course: flux.Abstain, Reason: "the Kustomization does not exist"}
+}
+
+func (p *fluxProvider) pauseCarrier() (cluster.Ref, *unstructured.Unstructured) {
+	ref, err := flux.Ref(p.cluster, p.name)
+	if k := p.latest.Load(); k != nil && err == nil {
+		return ref, k.Metadata
+	}
+	return ref, nil
+}
+
+func (p *fluxProvider) reference() (*corev1.ObjectReference, string) {
+	k := p.latest.Load()
+	if k == nil {
+		return nil, ""
+	}
+	return &corev1.ObjectReference{APIVersion: k.APIVersion, Kind: k.Kind, Namespace: k.Namespace, Name: k.Name, UID: k.UID}, k.Status.LastAppliedRevision
+}
+
+func (p *fluxProvider) refresh(ctx context.Context) error {
+	if p.watched.Load() && p.latest.Load() != nil {
+		return nil
+	}
+	k, err := flux.Get(ctx, p.cluster, p.name)
+	if err == nil || errors.Is(err, flux.ErrNoKustomization) {
+		p.latest.Store(k)
+	}
+	return err
+}
+
+func (p *fluxProvider) pass(ctx context.Context, full bool) Report {
+	report := newReport(p.name, p.options.DryRun)
+	snap, err := p.current(ctx)
+	if report.fail(err); snap == nil {
+		if err == nil {
+			report.Warnings = append(report.Warnings, "skipped: "+p.phase().Reason)
+		}
+		return report
+	}
+	report = p.newPass(snap, full).run(ctx)
+	report.fail(snap.render.Fault)
+	if p.daemon == nil && len(p.nudged) > 0 {
+		report.fail(flux.Request(ctx, p.cluster, p.name))
+	}
+	return report
+}
+
+// current returns the snapshot to guard, or nil if there is nothing to do. Once waits for Flux to end its run.
+func (p *fluxProvider) current(ctx context.Context) (*snapshot, error) {
+	for {
+		if err := p.refresh(ctx); err != nil {
+			return nil, err
+		}
+		k := p.latest.Load()
+		if k == nil || k.Phase().Course == flux.Abstain {
+			return nil, nil
+		}
+		verdict := k.Phase()
+		if p.daemon != nil || verdict.Course != flux.Wait {
+			render, err := p.renderer.Render(ctx, k)
+			if err == nil && p.daemon == nil && render.Fault == nil {
+				verdict, err = k.Judge(ctx, p.cluster, render)
+			}
+			if err != nil {
+				return nil, err
+			}
+			if p.daemon != nil || verdict.Course != flux.Wait {
+				return p.snapshotOf(ctx, k, render)
+			}
+		}
+		if cluster.Sleep(ctx, 250*time.Millisecond) != nil || timeLeft(ctx) < 100*time.Millisecond {
+			return nil, fmt.Errorf("%s, still after --timeout %s", verdict.Reason, p.options.Timeout)
+		}
+	}
+}
+
+func (p *fluxProvider) snapshotOf(ctx context.Context, k *flux.Kustomization, render *flux.Render) (*snapshot, error) {
+	before := p.inForce.Load()
+	if !p.servesAll(render.Manifests) {
+		if err := p.cluster.Discover(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if before != nil && before.render == render && !before.unplaced {
+		return before, nil
+	}
+	planner := &apply.Planner{Cluster: p.cluster, Rules: ownership.NewRules(flux.Manager, p.options.OverrideManagers), BesideFlux: true}
+	var err error
+	if render.User != "" {
+		if planner.Cluster, err = p.cluster.As(render.User); err != nil {
+			return nil, err
+		}
+	}
+	snap, err := p.newSnapshot(render.Revision, render.Manifests, planner)
+	if err != nil {
+		return nil, err
+	}
+	if snap.render = render; render.Blind != "" {
+		snap.warnings = append(snap.warnings, render.Blind+"; drift is judged by ownership alone, and its correction is handed to Flux")
+	}
+	for _, record := range p.inventory.All() {
+		if snap.byID[record.ID] != nil {
+			continue
+		}
+		if p.track(record.ID).held.Load() && (render.Blind == "" || !k.Lists(record.ID)) {
+			snap.warnings = append(snap.warnings, fmt.Sprintf("%s left the source while trueup held Flux back, so Flux has orphaned it; delete it by hand", record.ID))
+		}
+		p.inventory.Drop(record.ID)
+	}
+	return snap, nil
+}
+
+// nudge has Flux asked to reconcile.
+func (p *fluxProvider) nudge() {
+	select {
+	case p.nudged <- struct{}{}:
+	default:
+	}
+}
+
+func (p *fluxProvider) follow(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-p.nudged:
+		}
+		if err := flux.Request(ctx, p.cluster, p.name); err != nil && ctx.Err() == nil {
+			p.log.Error("cannot hand work to Flux", zap.Error(err))
+		}
+		if cluster.Sleep(ctx, nudgeInterval) != nil {
+			return
+		}
+	}
+}
+
+// listKustomizations returns the names of the Kustomizations to guard.
+func (e *engine) listKustomizations(ctx context.Context) ([]string, error) {
+	if err := e.cluster.Discover(ctx); err != nil {
+		return nil, err
+	}
+	all, err := flux.Ref(e.cluster, "")
+	names := slices.Clone(e.options.Flux.Kustomizations)
+	if err != nil || e.options.Flux.Selector == "" {
+		return names, err
+	}
+	query := cluster.Query{Ref: all, Labels: e.options.Flux.labelSelector(), MetadataOnly: true}
+	if _, err = e.cluster.List(ctx, query, func(u *unstructured.Unstructured, _ cluster.Item) {
+		names = append(names, u.GetNamespace()+"/"+u.GetName())
+	}); err != nil {
+		return nil, fmt.Errorf("cannot list Kustomizations: %w", err)
+	}
+	if len(names) == 0 && e.daemon == nil {
+		return nil, fmt.Errorf("no Kustomization matches --flux-selector %q", e.options.Flux.Selector)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names))), nil
+}
+
+// followKustomizations keeps a set running for each Kustomization to guard, until ctx ends.
+func (d *daemon) followKustomizations(ctx context.Context) {
+	for delay := time.Second; ; delay = min(2*delay, 30*time.Second) {
+		_, err := d.listKustomizations(ctx)
+		if err == nil || ctx.Err() != nil {
+			break
+		}
+		if d.options.Logger.Error(redact.Printable(err.Error())); cluster.Sleep(ctx, delay) != nil {
+			break
+		}
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	var following sync.WaitGroup
+	defer following.Wait()
+	for _, name := range d.options.Flux.Kustomizations {
+		s := d.newFluxSet(name)
+		d.start(s)
+		ref, _ := flux.Ref(d.cluster, name)
+		following.Go(func() {
+			d.cluster.Follow(ctx, cluster.Query{Ref: ref}, cluster.Follower{
+				Changed: s.flux.observe,
+				Live:    func(err error) { s.flux.watched.Store(err == nil) },
+			})
+		})
+	}
+	if d.options.Flux.Selector == "" {
+		d.listed.Store(true)
+		return
+	}
+	d.followSelector(ctx)
+}
+
+func (d *daemon) followSelector(ctx context.Context) {
+	selected, unlisted := map[string]*set{}, map[string]*set{}
+	drop := func(name string) {
+		if s := selected[name]; s != nil {
+			s.log.Info("no longer guarded")
+			d.remove(s)
+			delete(selected, name)
+		}
+	}
+	all, _ := flux.Ref(d.cluster, "")
+	d.cluster.Follow(ctx, cluster.Query{Ref: all, Labels: d.options.Flux.labelSelector()}, cluster.Follower{
+		Listing: func() { unlisted = maps.Clone(selected) },
+		Changed: func(u *unstructured.Unstructured, deleted bool) {
+			name := u.GetNamespace() + "/" + u.GetName()
+			delete(unlisted, name)
+			switch s := selected[name]; {
+			case slices.Contains(d.options.Flux.Kustomizations, name):
+			case deleted:
+				drop(name)
+			case s != nil:
+				s.flux.observe(u, false)
+			default:
+				s = d.newFluxSet(name)
+				s.flux.observe(u, false)
+				s.flux.watched.Store(true)
+				selected[name] = s
+				d.start(s)
+			}
+		},
+		Live: func(err error) {
+			for name, s := range selected {
+				if s.flux.watched.Store(err == nil); err == nil && unlisted[name] != nil {
+					drop(name)
+				}
+			}
+			clear(unlisted)
+			d.listed.Store(true)
+		},
+	})
+}
+
+// observe takes a Kustomization from its watch. A pass follows whenever Flux is not mid-run, and so catches up
+// with the drift that had to wait.
+func (p *fluxProvider) observe(u *unstructured.Unstructured, deleted bool) {
+	k, err := flux.Parse(u)
+	if deleted || err != nil {
+		k = nil
+	}
+	if p.latest.Store(k); p.phase().Course != flux.Wait {
+		p.trigger()
+	}
+}

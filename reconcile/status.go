@@ -1,0 +1,106 @@
+package reconcile
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/trueup-gitops/trueup/internal/object"
+)
+
+// status is a set's latest report, without values, as amended by what the watch has handled since.
+type status struct {
+	mu      sync.Mutex
+	latest  *Report
+	entries map[object.ID]Object
+	// during has the corrections made while a pass runs, which are newer than what that pass may report.
+	during  map[object.ID]Object
+	unready []string
+}
+
+func (s *status) beginPass() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.during = map[object.ID]Object{}
+}
+
+// endPass replaces the report, and returns the summary.
+func (s *status) endPass(report Report) map[Action]int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.entries = make(map[object.ID]Object, len(report.Objects))
+	failures := map[string]bool{}
+	for _, entry := range report.Objects {
+		if s.entries[entry.id()] = entry.withoutValues(); entry.Action == Failed {
+			failures[entry.failure()] = true
+		}
+	}
+	report.Objects, report.Summary = nil, maps.Clone(report.Summary)
+	report.Errors = where(report.Errors, func(message string) bool { return !failures[message] })
+	s.latest = &report
+	for id, entry := range s.during {
+		if _, listed := s.entries[id]; !listed {
+			s.replace(entry)
+		}
+	}
+	s.during = nil
+	return maps.Clone(report.Summary)
+}
+
+// amend records what happened to one object, and returns the summary.
+func (s *status) amend(entry Object) map[Action]int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	entry = entry.withoutValues()
+	if s.during != nil {
+		s.during[entry.id()] = entry
+	}
+	if s.latest == nil {
+		return nil
+	}
+	s.replace(entry)
+	return maps.Clone(s.latest.Summary)
+}
+
+func (s *status) replace(entry Object) {
+	was := Unchanged
+	if previous, listed := s.entries[entry.id()]; listed {
+		was = previous.Action
+	}
+	// The watch event of a write finds the object unchanged, which is no news.
+	if entry.Action == Unchanged && !entry.worthListing() && (was == Created || was == Configured || was == Recreated) && !s.latest.DryRun {
+		return
+	}
+	if s.latest.Summary[was]--; s.latest.Summary[was] <= 0 {
+		delete(s.latest.Summary, was)
+	}
+	s.latest.Summary[entry.Action]++
+	if s.entries[entry.id()] = entry; !entry.worthListing() {
+		delete(s.entries, entry.id())
+	}
+}
+
+func (s *status) setUnready(errors []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unready = errors
+}
+
+func (s *status) report() (Report, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.latest == nil {
+		return Report{}, false
+	}
+	report := *s.latest
+	report.Summary, report.Objects, report.Errors = maps.Clone(report.Summary), []Object{}, slices.Concat([]string{}, report.Errors, s.unready)
+	for _, id := range slices.SortedFunc(maps.Keys(s.entries), object.Compare) {
+		if report.Objects = append(report.Objects, s.entries[id]); s.entries[id].Action == Failed {
+			report.Errors = append(report.Errors, s.entries[id].failure())
+		}
+	}
+	if report.Errors == nil {
+		report.Errors = []string{}
+	}
+	return report, true
+}
