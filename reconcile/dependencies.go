@@ -52,8 +52,8 @@ func (st *step) await(ctx context.Context, prerequisite *step) {
 		st.seen = nil
 		st.ref = cluster.Ref{Resource: cluster.Resource{GVK: st.manifest.GVK()}, Namespace: st.manifest.Namespace, Name: st.manifest.Name}
 	}
-	st.plan, st.awaits, st.err, st.untouchable = st.snap.planner.Estimate(st.request()), prerequisite, nil, false
-	st.object = nil
+	st.plan, st.err = st.snap.planner.Estimate(st.request())
+	st.awaits, st.untouchable, st.object = prerequisite, false, nil
 }
 
 // deferFailures lets those failed steps wait whose error an object that is still to be written may cure.

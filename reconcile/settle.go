@@ -123,7 +123,7 @@ func (st *step) describe() {
 	}
 	changes := st.plan.Changes
 	if st.plan.Action == apply.Create {
-		changes = apply.Creation(m)
+		changes = st.plan.Creation()
 	}
 	st.entry.Fields = reportFields(changes, m.Sensitive, m.GroupKind() == object.Secret)
 	st.entry.RestorePatch, st.entry.OtherManagers = st.plan.Restore, reportManagers(st.plan.Others)

@@ -146,7 +146,7 @@ func (w *planning) preserve(ctx context.Context, payload *unstructured.Unstructu
 // it would do so again.
 func (p *Planner) remember(ctx context.Context, plan *Plan, result *unstructured.Unstructured) (inventory.Admission, error) {
 	source, err := object.Decode(plan.source)
-	if err != nil || p.BesideFlux || explained(source.Object, result.Object) {
+	if err != nil || p.BesideFlux {
 		return inventory.Admission{}, err
 	}
 	owners, err := ownership.Of(result)

@@ -11,15 +11,16 @@ import (
 )
 
 // Estimate stands in for a plan while the server cannot validate the object yet. It cannot be executed.
-func (p *Planner) Estimate(request Request) *Plan {
-	if request.Live == nil {
-		return &Plan{Action: Create}
+func (p *Planner) Estimate(request Request) (*Plan, error) {
+	w, err := p.describe(request)
+	if err != nil {
+		return nil, err
 	}
-	plan := &Plan{Action: Update}
-	if w, err := p.begin(request); err == nil {
-		plan.Changes = w.compareLocally(func(owner ownership.Owner) bool { return owner.Is(p.Rules.Self) || p.Rules.Overrides(owner) })
+	if w.plan.Action = Create; request.Live != nil {
+		w.plan.Action = Update
+		w.plan.Changes = w.compareLocally(func(owner ownership.Owner) bool { return owner.Is(p.Rules.Self) || p.Rules.Overrides(owner) })
 	}
-	return plan
+	return w.plan, w.seal(w.source)
 }
 
 // compareLocally lists the changes without a dry-run. A field that the source lacks goes if all its owners lose it.
@@ -70,10 +71,14 @@ func (p *Planner) PlanOwnership(request Request, had []field.Path) (plan *Plan, 
 	return w.plan, field.Paths(own.Leaves()), nil
 }
 
-// Creation lists the fields that creating the object adds.
-func Creation(manifest *object.Manifest) []Change {
+// Creation lists the fields that a plan to create adds. They are many, so a plan does not keep them.
+func (p *Plan) Creation() []Change {
+	source, err := object.Decode(p.source)
+	if err != nil {
+		return nil // Flux is to create it.
+	}
 	var changes []Change
-	for _, difference := range field.Diff(nil, body(manifest.Object()), nil) {
+	for _, difference := range field.Diff(nil, body(source), nil) {
 		changes = append(changes, Change{Change: difference})
 	}
 	return changes

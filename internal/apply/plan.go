@@ -138,7 +138,14 @@ func (p *Planner) begin(request Request) (*planning, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &planning{Planner: p, Request: request, source: request.Manifest.Object(), plan: &Plan{request: request, ref: ref}}
+	w, err := p.describe(request)
+	w.plan.ref = ref
+	return w, err
+}
+
+// describe gathers what is known of the object without the server.
+func (p *Planner) describe(request Request) (w *planning, err error) {
+	w = &planning{Planner: p, Request: request, source: request.Manifest.Object(), plan: &Plan{request: request}}
 	w.plan.request.Live = nil
 	labels := map[string]string{}
 	maps.Copy(labels, request.Manifest.Labels)
@@ -264,6 +271,7 @@ func (w *planning) seal(payload *unstructured.Unstructured) (err error) {
 func (p *Plan) warn(warning string) {
 	if warning = p.secrets.Text(warning); !slices.Contains(p.Warnings, warning) {
 		p.Warnings = append(p.Warnings, warning)
+		slices.Sort(p.Warnings) // The server finds faults in no fixed order.
 	}
 }
 

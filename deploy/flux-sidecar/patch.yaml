@@ -1,0 +1,50 @@
+# A JSON patch puts the container last, so that other patches of containers/0 still reach Flux's own.
+- op: add
+  path: /spec/template/spec/containers/-
+  value:
+    name: trueup
+    image: trueup:dev
+    args:
+    - --flux-selector=*
+    - --override-manager=node-fetch
+    - --events-addr=http://notification-controller.$(RUNTIME_NAMESPACE).svc.cluster.local./
+    - --enable-leader-election
+    - --listen-addr=:9441
+    env:
+    - name: RUNTIME_NAMESPACE
+      valueFrom:
+        fieldRef:
+          fieldPath: metadata.namespace
+    - name: GOMEMLIMIT
+      value: 400MiB
+    ports:
+    - name: http-trueup
+      containerPort: 9441
+    # There is no readiness probe, so that trueup never holds up a rollout of Flux.
+    livenessProbe:
+      httpGet:
+        path: /healthz
+        port: http-trueup
+    resources:
+      requests:
+        cpu: 50m
+        memory: 128Mi
+      limits:
+        cpu: "1"
+        memory: 512Mi
+    securityContext:
+      allowPrivilegeEscalation: false
+      readOnlyRootFilesystem: true
+      runAsNonRoot: true
+      capabilities:
+        drop: [ALL]
+      seccompProfile:
+        type: RuntimeDefault
+    volumeMounts:
+    - name: trueup-tmp
+      mountPath: /tmp
+- op: add
+  path: /spec/template/spec/volumes/-
+  value:
+    name: trueup-tmp
+    emptyDir: {}

@@ -1,0 +1,6 @@
+# An account for previews in one namespace. Set `namespace:` in the kustomization that builds on this.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+- rbac.yaml
+- policy.yaml

@@ -1,0 +1,36 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: trueup-preview
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: trueup-preview
+rules:
+# RBAC cannot tell a dry run from a write; policy.yaml does. List the kinds in your source.
+# A wildcard would also grant pods/exec and serviceaccounts/token.
+- apiGroups: [""]
+  resources: [configmaps, persistentvolumeclaims, secrets, serviceaccounts, services]
+  verbs: &verbs [get, list, create, patch, delete]
+- apiGroups: [apps]
+  resources: [daemonsets, deployments, statefulsets]
+  verbs: *verbs
+- apiGroups: [batch]
+  resources: [cronjobs, jobs]
+  verbs: *verbs
+- apiGroups: [networking.k8s.io]
+  resources: [ingresses, networkpolicies]
+  verbs: *verbs
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: trueup-preview
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: trueup-preview
+subjects:
+- kind: ServiceAccount
+  name: trueup-preview
