@@ -199,7 +199,9 @@ func TestGitOverHTTPSWithCredentials(t *testing.T) {
 	}), &tls.Config{ClientAuth: tls.RequestClientCert, MinVersion: tls.VersionTLS12})
 	w.flags = append(w.flags, "--source", server.URL+"/shop", "--log-level=debug")
 	secrets := []string{"pa55", encoded("robot:" + password), "wr0ng"}
-	withUser := func(user string) string { return "--source=" + strings.Replace(server.URL, "://", "://"+user+"@", 1) + "/shop" }
+	withUser := func(user string) string {
+		return "--source=" + strings.Replace(server.URL, "://", "://"+user+"@", 1) + "/shop"
+	}
 
 	w.refuses([]string{withUser("robot:wr0ng")}, "ca.crt").neverSays(secrets...)
 	w.flags = append(w.flags, w.auth(files{"ca.crt": certificateOf(server)}))

@@ -187,16 +187,16 @@ func TestOCILayers(t *testing.T) {
 
 	o.in(files{"a.yaml": configMap("a", "v: genuine")}, "oras", "push", latest, "a.yaml")
 	o.corrupt.Store(true)
-	w.refuses(nil, "digest")
+	w.refuses(nil, "a.yaml", "sha256")
 	o.corrupt.Store(false)
 
 	for why, layer := range map[string]string{
-		`../evil.yaml\" leads out`: archive(t, files{"../evil.yaml": "x"}),
-		`/etc/evil.yaml\" leads out`:    archive(t, files{"/etc/evil.yaml": "x"}),
-		`the link \"up\" leads out`:     archive(t, nil, &tar.Header{Name: "up", Typeflag: tar.TypeSymlink, Linkname: "../.."}),
-		`the link \"hard\" leads out`:   archive(t, nil, &tar.Header{Name: "hard", Typeflag: tar.TypeLink, Linkname: "../kubeconfig"}),
-		"folders deep":                  archive(t, files{strings.Repeat("d/", 70) + "a.yaml": "x"}),
-		"--max-source-size":             archive(t, files{"zeros": strings.Repeat("\x00", 3<<20)}),
+		`../evil.yaml\" leads out`:    archive(t, files{"../evil.yaml": "x"}),
+		`/etc/evil.yaml\" leads out`:  archive(t, files{"/etc/evil.yaml": "x"}),
+		`the link \"up\" leads out`:   archive(t, nil, &tar.Header{Name: "up", Typeflag: tar.TypeSymlink, Linkname: "../.."}),
+		`the link \"hard\" leads out`: archive(t, nil, &tar.Header{Name: "hard", Typeflag: tar.TypeLink, Linkname: "../kubeconfig"}),
+		"folders deep":                archive(t, files{strings.Repeat("d/", 70) + "a.yaml": "x"}),
+		"--max-source-size":           archive(t, files{"zeros": strings.Repeat("\x00", 3<<20)}),
 	} {
 		o.in(files{"layer.tar": layer}, "crane", "append", "-f", "layer.tar", "-t", latest)
 		w.refuses([]string{"--max-source-size=1Mi"}, why)

@@ -70,7 +70,9 @@ func TestIgnoredFields(t *testing.T) {
 
 func TestAfterCountsFromFirstDetection(t *testing.T) {
 	w := newWorld(t)
-	rule := func(after string) string { return w.rules(`rules: [{match: {manager: "kubectl*"}, action: correct, after: ` + after + `}]`) }
+	rule := func(after string) string {
+		return w.rules(`rules: [{match: {manager: "kubectl*"}, action: correct, after: ` + after + `}]`)
+	}
 	w.manifests(configMap("c", "a: x"), configMap("other", "a: x"))
 	d := w.daemon(rule("1h"))
 	w.edit("kubectl-edit", "ConfigMap/c", `{data: {a: edited}}`)

@@ -15,6 +15,9 @@ import (
 	"github.com/trueup-gitops/trueup/e2e/internal/rig"
 )
 
+// loseAnswer is a header by which intercept has a write passed on and its answer dropped.
+const loseAnswer = "Lose-Answer"
+
 // proxy puts intercept between trueup and the API server. It returns true if it has answered the request itself.
 func (w *world) proxy(intercept func(http.ResponseWriter, *http.Request) bool) *httptest.Server {
 	w.Helper()
@@ -24,7 +27,12 @@ func (w *world) proxy(intercept func(http.ResponseWriter, *http.Request) bool) *
 	upstream.Transport = &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}, ForceAttemptHTTP2: true}
 	upstream.FlushInterval, upstream.ErrorLog = -1, log.New(io.Discard, "", 0)
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {
-		if !intercept(out, in) {
+		switch answered := intercept(out, in); {
+		case answered:
+		case in.Header.Get(loseAnswer) != "" && isWrite(in):
+			upstream.ServeHTTP(httptest.NewRecorder(), in)
+			panic(http.ErrAbortHandler)
+		default:
 			upstream.ServeHTTP(out, in)
 		}
 	}))

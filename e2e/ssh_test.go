@@ -96,7 +96,9 @@ func TestGitOverSSH(t *testing.T) {
 	strangerKey, stranger := newSSHKey(t)
 	_, host := newSSHKey(t)
 	address := sshServer(t, g.Dir, host, user.PublicKey())
-	known := func(address string, key ssh.Signer) string { return knownhosts.Line([]string{address}, key.PublicKey()) + "\n" }
+	known := func(address string, key ssh.Signer) string {
+		return knownhosts.Line([]string{address}, key.PublicKey()) + "\n"
+	}
 	identity := func(block *pem.Block, err error) string { return string(pem.EncodeToMemory(must(block, err)(t))) }
 	w.flags = append(w.flags, "--source=ssh://git@"+address+"/shop", w.auth(files{"identity": identity(ssh.MarshalPrivateKey(key, ""))}))
 

@@ -211,7 +211,11 @@ func (o *ociSource) connect(ctx context.Context, auth credentials) (*registry, e
 		if request.URL.Scheme == "http" && !o.options.InsecureRegistry && !web.IsLoopback(request.URL.Hostname()) {
 			return nil, errors.New("plain HTTP needs --insecure-registry")
 		}
-		return next.RoundTrip(request)
+		response, err := next.RoundTrip(request)
+		if err == nil {
+			relabelNextPage(response, repository.Registry)
+		}
+		return response, err
 	})
 	options := []remote.Option{
 		remote.WithAuth(login), remote.WithTransport(guarded), remote.WithUserAgent("trueup"),
@@ -219,6 +223,16 @@ func (o *ociSource) connect(ctx context.Context, auth credentials) (*registry, e
 	}
 	puller, err := remote.NewPuller(options...)
 	return &registry{Puller: puller, options: options, auth: auth, close: release}, err
+}
+
+// relabelNextPage works around the library, which takes every registry on a private address for an HTTP one and then
+// refuses a link to its next page of tags over HTTPS. It still follows the link with the scheme that really works.
+func relabelNextPage(response *http.Response, registry name.Registry) {
+	target, rest, _ := strings.Cut(strings.TrimPrefix(response.Header.Get("Link"), "<"), ">")
+	if next, err := response.Request.URL.Parse(target); target != "" && err == nil && next.Host == registry.RegistryStr() {
+		next.Scheme = registry.Scheme()
+		response.Header.Set("Link", "<"+next.String()+">"+rest)
+	}
 }
 
 func registryLogin(ctx context.Context, repository name.Repository, auth credentials) (authn.Authenticator, error) {

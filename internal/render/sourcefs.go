@@ -135,6 +135,8 @@ func (f *sourceFS) inspect(dir, name string, text []byte, role role, decrypted b
 		var err error
 		if role == roleResource {
 			err = checkIdentity(content)
+		}
+		if role == roleResource && f.contains(dir) { // A remote base lies in a temporary folder.
 			f.origins[u.GetKind()] = append(f.origins[u.GetKind()], origin{u.GetNamespace(), u.GetName(), place})
 		}
 		if err == nil && (role == roleConfiguration || u.GetAPIVersion() == "builtin") {

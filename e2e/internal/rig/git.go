@@ -1,6 +1,8 @@
 package rig
 
 import (
+	"io"
+	"log"
 	"net/http"
 	"net/http/cgi"
 	"os"
@@ -61,5 +63,6 @@ func GitHandler(root string) (http.Handler, error) {
 		return nil, err
 	}
 	root, err = filepath.Abs(root)
-	return &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: append([]string{"GIT_PROJECT_ROOT=" + root, "GIT_HTTP_EXPORT_ALL=1"}, gitEnvironment...)}, err
+	return &cgi.Handler{Path: git, Args: []string{"http-backend"}, Stderr: io.Discard, Logger: log.New(io.Discard, "", 0),
+ Env: append([]string{"GIT_PROJECT_ROOT=" + root, "GIT_HTTP_EXPORT_ALL=1"}, gitEnvironment...)}, err
 }
