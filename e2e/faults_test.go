@@ -22,7 +22,9 @@ import (
 // generation has ten objects that last, and ten that only it has.
 func generation(n int) []string {
 	lasting := numbered(10, func(name string) string { return configMap(name, fmt.Sprintf("version: v%d", n)) })
-	return append(lasting, numbered(10, func(name string) string { return configMap(fmt.Sprint("g", n, "-", name), fmt.Sprintf("version: v%d", n)) })...)
+	return append(lasting, numbered(10, func(name string) string {
+		return configMap(fmt.Sprint("g", n, "-", name), fmt.Sprintf("version: v%d", n))
+	})...)
 }
 
 // withBystander adds an object that is not trueup's, and checks that neither it nor a lasting one is ever deleted.

@@ -112,7 +112,9 @@ func (s *standIn) poll(ctx context.Context) {
 }
 
 func (s *standIn) run(ctx context.Context, k *kustomizev1.Kustomization, u unstructured.Unstructured, revision, artifact string) {
-	status := func(fields string) { _ = s.w.tryEdit("gotk", "Kustomization/"+k.Name, "{status: {"+fields+"}}", "status") } // It may be deleted.
+	status := func(fields string) {
+		_ = s.w.tryEdit("gotk", "Kustomization/"+k.Name, "{status: {"+fields+"}}", "status")
+	} // It may be deleted.
 	status(conditions(k.Generation, "Ready", "Unknown", "Progressing", "Reconciling", "True", "Progressing"))
 	status(fmt.Sprintf("lastAttemptedRevision: %q", revision))
 	outcome := "ReconciliationSucceeded"

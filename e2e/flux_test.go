@@ -14,7 +14,6 @@ import (
 
 	"filippo.io/age"
 
-	"github.com/trueup-gitops/trueup/e2e/internal/rig"
 	"github.com/trueup-gitops/trueup/reconcile"
 )
 
@@ -51,7 +50,7 @@ func TestSidecarAndFluxAgree(t *testing.T) {
 		f.create("test", secret("vars", "TOKEN: s3cr3t-variable"))
 		f.install(`namePrefix: p-, buildMetadata: [originAnnotations], images: [{name: shop, newTag: '2'}],
 		  commonMetadata: {labels: {team: shop}, annotations: {owner: shop}},
-		  patches: [{target: {kind: Deployment}, patch: '[{op: add, path: /spec/minReadySeconds, value: 4}]'}],
+		  patches: [{target: {kind: Deployment}, patch: '- {op: add, path: /spec/minReadySeconds, value: 4}'}],
 		  postBuild: {substitute: {COUNT: '2'}, substituteFrom: [{kind: Secret, name: vars}]},
 		  ignore: [{paths: [/spec/replicas], target: {kind: Deployment}}],`,
 			deployment("web", "replicas: '${COUNT}', misspelt: 1,", "ports: [{containerPort: 80}], resources: {limits: {cpu: 2000m}},"),
@@ -263,14 +262,19 @@ func TestWriteRule(t *testing.T) {
 		return func(f *fluxWorld) { f.edit("gotk", apps, "{status: {"+fields+"}}", "status") }
 	}
 	statusAt := func(path, value string) func(*fluxWorld) {
-		return func(f *fluxWorld) { f.edit("gotk", apps, "[{op: replace, path: /status/"+path+", value: "+value+"}]", "status") }
+		return func(f *fluxWorld) {
+			f.edit("gotk", apps, "[{op: replace, path: /status/"+path+", value: "+value+"}]", "status")
+		}
 	}
 	for name, spoil := range map[string]func(*fluxWorld){
 		"being deleted": func(f *fluxWorld) {
 			f.edit("gotk", apps, `{metadata: {finalizers: [finalizers.fluxcd.io]}}`)
 			f.remove(apps)
 		},
-		"suspended":                  func(f *fluxWorld) { f.edit("test", apps, `{spec: {suspend: true}}`); status("observedGeneration: 2")(f) },
+		"suspended": func(f *fluxWorld) {
+			f.edit("test", apps, `{spec: {suspend: true}}`)
+			status("observedGeneration: 2")(f)
+		},
 		"new generation":             func(f *fluxWorld) { f.edit("test", apps, `{spec: {namePrefix: x}}`) },
 		"generation not observed":    status("observedGeneration: 0"),
 		"readiness unknown":          status(conditions(1, "Ready", "Unknown", "Progressing")),
@@ -370,22 +374,23 @@ func TestTenantGainsNoRights(t *testing.T) {
 	f.restrict(`[{apiGroups: [""], resources: [configmaps], verbs: [get, list, patch]}]`)
 	f.flags = f.flags[:len(f.flags)-1]
 	f.install("", configMap("c", "a: x"), secret("s", "a: x"))
-	check := func(flags ...string) {
+	f.proxy(func(_ http.ResponseWriter, in *http.Request) bool {
+		if as := in.Header.Get("Impersonate-User"); in.Method == http.MethodPatch && as != "system:serviceaccount:"+f.ns+":limited" {
+			t.Errorf("%s was sent as %q", in.URL, as)
+		}
+		return false
+	})
+	staysInBounds := func(flag string) {
 		t.Helper()
 		f.edit("node-fetch", "ConfigMap/c", `{data: {a: edited}}`)
 		f.edit("node-fetch", "Secret/s", `{stringData: {a: edited}}`)
-		writes := f.writesDuring(func() { f.once(flags...).exits(2).says("forbidden").did(reconcile.Configured, "ConfigMap/c") })
+		f.once(flag).exits(2).says("forbidden").did(reconcile.Configured, "ConfigMap/c")
 		f.expect("Secret/s", "data a", encoded("edited"))
-		if slices.ContainsFunc(writes, func(r rig.Request) bool {
-			return r.ObjectRef.Resource != "events" && r.ImpersonatedUser.Username != "system:serviceaccount:"+f.ns+":limited"
-		}) {
-			t.Fatal(writes)
-		}
 	}
-	check("--default-service-account=limited")
+	staysInBounds("--default-service-account=limited")
 	f.edit("test", apps, `{spec: {serviceAccountName: limited}}`)
 	f.awaitFlux(apps)
-	check("--default-service-account=other")
+	staysInBounds("--default-service-account=other")
 }
 
 func TestSelectorFollowsKustomizations(t *testing.T) {

@@ -16,9 +16,7 @@ type Request struct {
 	Verb       string
 	RequestURI string
 	User       struct{ Username string }
-	// ImpersonatedUser is whom the request was made as, if not the user.
-	ImpersonatedUser struct{ Username string }
-	ObjectRef        struct{ Resource, Name string }
+	ObjectRef  struct{ Resource, Name string }
 }
 
 // IsWrite reports whether the request could change anything.

@@ -77,3 +77,6 @@ func FreeAddress() (string, error) {
 		}
 	}
 }
+
+// PID returns the process's id.
+func (p *Process) PID() int { return p.command.Process.Pid }
