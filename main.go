@@ -68,9 +68,7 @@ func run() (status int, err error) {
 }
 
 func once(ctx context.Context, cfg config.Config, printer output.Printer) (status int, err error) {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(300) // A single pass trades memory for time.
-	}
+	collectGarbageAt(300) // A single pass trades memory for time.
 	var stderr io.Writer = os.Stderr
 	if isTerminal(os.Stderr) {
 		progress := output.NewProgress(os.Stderr)
@@ -95,6 +93,7 @@ func once(ctx context.Context, cfg config.Config, printer output.Printer) (statu
 }
 
 func serve(ctx context.Context, cfg config.Config, printer output.Printer) error {
+	collectGarbageAt(50) // A daemon mostly waits, and its peak is what a Pod must reserve.
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	log := newLogger(cfg, os.Stderr)
@@ -123,6 +122,12 @@ func serve(ctx context.Context, cfg config.Config, printer output.Printer) error
 	}()
 	log.Info("starting", zap.String("version", buildVersion()), zap.String("cluster", redact.URLs(cfg.Reconcile.Cluster.Host)))
 	return reconciler.Run(ctx)
+}
+
+func collectGarbageAt(percent int) {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(percent)
+	}
 }
 
 func newLogger(cfg config.Config, stderr io.Writer) *zap.Logger {

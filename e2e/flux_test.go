@@ -14,6 +14,7 @@ import (
 
 	"filippo.io/age"
 
+	"github.com/trueup-gitops/trueup/e2e/internal/rig"
 	"github.com/trueup-gitops/trueup/reconcile"
 )
 

@@ -65,31 +65,36 @@ func (r *running) send(n int) error {
 	return err
 }
 
-// watch reports each object that is modified into a state without the edit.
+// watch reports each object that is modified into a state without the edit, until the API server stops.
+// The server ends a watch that falls behind, so it goes on from where that one ended.
 func (r *running) watch(apiVersion, kind string) {
-	response := must(r.admin.http.Get(r.admin.host + collection(apiVersion, kind, "") + "?watch=true"))
-	r.cleanUps = append(r.cleanUps, func() { _ = response.Body.Close() })
-	go func() {
+	for version := "0"; ; {
+		response, err := r.admin.http.Get(r.admin.host + collection(apiVersion, kind, "") + "?watch=true&resourceVersion=" + version)
+		if err != nil {
+			return
+		}
 		for decoder := json.NewDecoder(response.Body); ; {
 			var event struct {
 				Type   string
 				Object struct {
 					Metadata struct {
-						Name, Namespace string
-						Labels          map[string]string
+						Name, ResourceVersion string
+						Labels                map[string]string
 					}
 					Data map[string]string
 					Spec struct{ Replicas int }
 				}
 			}
 			if decoder.Decode(&event) != nil {
-				return
+				break
 			}
-			if o := event.Object; event.Type == "MODIFIED" && o.Metadata.Labels["debug"] == "" && o.Data["version"] != "edited" && o.Spec.Replicas != 9 {
+			o := event.Object
+			if version = o.Metadata.ResourceVersion; event.Type == "MODIFIED" && o.Metadata.Labels["debug"] == "" && o.Data["version"] != "edited" && o.Spec.Replicas != 9 {
 				r.corrected <- o.Metadata.Name
 			}
 		}
-	}()
+		check(response.Body.Close())
+	}
 }
 
 func (r *running) awaitCorrection() {
@@ -101,8 +106,8 @@ func (r *running) awaitCorrection() {
 }
 
 func (r *running) exercise() {
-	r.watch("v1", "ConfigMap")
-	r.watch("apps/v1", "Deployment")
+	go r.watch("v1", "ConfigMap")
+	go r.watch("apps/v1", "Deployment")
 	time.Sleep(3 * time.Second)
 	fmt.Printf("- Idle for 10 s at --interval 2s: %d requests\n", r.measure(func() { time.Sleep(10 * time.Second) }).requests)
 
