@@ -37,7 +37,7 @@ func TestBadFlagIsOneLineAndNoRequest(t *testing.T) {
 func TestFaultsAreNamed(t *testing.T) {
 	w := newWorld(t)
 	w.write(files{"a.yaml": configMap("c", ""), "deep/b.yaml": "kind: ConfigMap\nmetadata:\n  name: x\n a: b: c\n"})
-	w.refuses(nil, "deep/b.yaml:3", "invalid YAML")
+	w.refuses(nil, "deep/b.yaml:4", "invalid YAML")
 	w.write(files{"deep/b.yaml": "---\n" + configMap("c, namespace: $NS", "")})
 	w.refuses(nil, "deep/b.yaml:2", "defined twice", "a.yaml:1")
 

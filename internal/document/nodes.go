@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"sort"
 	"strconv"
 	"strings"
 
@@ -116,6 +117,7 @@ func syntaxError(err error, text []byte, line int) error {
 			line = stated
 		}
 		message = match[2]
+		line = firstFailingLine(text, line, message)
 	}
 	if match := unknownAnchor.FindStringSubmatch(message); match != nil {
 		line = lineAt(text, max(0, bytes.Index(text, []byte("*"+match[1]))))
@@ -124,6 +126,30 @@ func syntaxError(err error, text []byte, line int) error {
 		line = lineAt(text, at[0])
 	}
 	return Errorf(line, "invalid YAML: %s", message)
+}
+
+// firstFailingLine returns the line, from start on, with which text begins to fail with message.
+// The parser itself names where the enclosing block began, or the line before the fault.
+func firstFailingLine(text []byte, start int, message string) int {
+	var ends []int
+	end := 0
+	for line := range bytes.Lines(text) {
+		end += len(line)
+		ends = append(ends, end)
+	}
+	start = max(1, min(start, len(ends)))
+	found := start + sort.Search(len(ends)-start+1, func(i int) bool {
+		decoder := yaml.NewDecoder(bytes.NewReader(text[:ends[start-1+i]]))
+		for {
+			if err := decoder.Decode(&yaml.Node{}); err != nil {
+				return strings.HasSuffix(err.Error(), message)
+			}
+		}
+	})
+	if found > len(ends) {
+		return start
+	}
+	return found
 }
 
 // Resolved returns the node that an alias stands for, or node itself.

@@ -1,0 +1,54 @@
+package output
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/trueup-gitops/trueup/drift"
+	"github.com/trueup-gitops/trueup/reconcile"
+)
+
+func printed(t *testing.T, format string, report reconcile.Report) string {
+	t.Helper()
+	var out strings.Builder
+	if err := (Printer{Out: &out, Format: format}).Print(report); err != nil {
+		t.Fatal(err)
+	}
+	return out.String()
+}
+
+func configured(name string, f drift.Field) reconcile.Object {
+	return reconcile.Object{APIVersion: "v1", Kind: "ConfigMap", Name: name, Action: reconcile.Configured, Fields: []drift.Field{f}}
+}
+
+func TestUsersTextStaysText(t *testing.T) {
+	const hostile = "\x1b[2J\r\n```\n<script>"
+	entry := configured(hostile, drift.Field{Path: hostile, Change: "replace", Live: hostile, Desired: strings.Repeat(hostile, 9), Manager: hostile})
+	entry.Reason, entry.Warnings, entry.OtherManagers = hostile, []string{hostile}, []drift.Manager{{Manager: hostile, Paths: []string{hostile}}}
+	report := reconcile.Report{Name: hostile, Revision: hostile, Summary: map[reconcile.Action]int{reconcile.Configured: 1}, Objects: []reconcile.Object{entry}, Errors: []string{hostile}}
+	text, markdown := printed(t, "text", report), printed(t, "markdown", report)
+	if strings.ContainsAny(text+markdown, "\x1b\r") || strings.Contains(markdown, "<") || strings.Count(markdown, "`") != 6 {
+		t.Fatal(text, markdown)
+	}
+}
+
+func TestLongValuesShowTheLinesThatDiffer(t *testing.T) {
+	same := strings.Repeat("unchanged\n", 50)
+	text := printed(t, "text", reconcile.Report{Objects: []reconcile.Object{configured("c", drift.Field{Path: ".data.a", Change: "replace", Live: same + "old\n" + same, Desired: same + "new\n" + same})}})
+	if !strings.Contains(text, "  ~ .data.a:\n        unchanged\n      - old\n      + new\n        unchanged\n") || strings.Count(text, "unchanged") != 2 {
+		t.Fatal(text)
+	}
+}
+
+func TestMarkdownFitsACommentAndKeepsDeletions(t *testing.T) {
+	var report reconcile.Report
+	for i := range 5000 {
+		report.Objects = append(report.Objects, configured(fmt.Sprint("c", i), drift.Field{Path: ".data.a", Change: "add", Desired: "x"}))
+	}
+	report.Objects = append(report.Objects, reconcile.Object{APIVersion: "v1", Kind: "Namespace", Name: "shop", Action: reconcile.Deleted})
+	markdown := printed(t, "markdown", report)
+	if len(markdown) > 65_000 || !strings.Contains(markdown, "namespace/shop deleted\n```") || !strings.Contains(markdown, "Left out") {
+		t.Fatalf("%d characters, ending %s", len(markdown), markdown[len(markdown)-300:])
+	}
+}

@@ -1,0 +1,71 @@
+package reconcile
+
+import (
+	"testing"
+	"time"
+
+	"github.com/trueup-gitops/trueup/internal/object"
+)
+
+func TestReadPause(t *testing.T) {
+	now := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
+	const kept, removed, unreadable = "kept", "removed", "unreadable"
+	for _, c := range []struct {
+		value string
+		age   time.Duration
+		want  string
+	}{
+		{"30m", 0, "2030-01-01T12:30:00Z"},
+		{" 30m ", 10*time.Minute + time.Second, "2030-01-01T12:20:00Z"},
+		{"30m", time.Hour, removed},
+		{"0s", 0, removed},
+		{"100h", 0, "2030-01-01T16:00:00Z"},
+		{"2031-01-01T00:00:00Z", 0, "2030-01-01T16:00:00Z"},
+		{"2031-01-01T00:00:00Z", 5 * time.Hour, removed},
+		{"2030-01-01T14:00:00+01:00", 0, kept},
+		{"2030-01-01T12:00:00Z", 0, removed},
+		{"-1h", 0, unreadable}, {"30", 0, unreadable}, {"true", 0, unreadable}, {"", 0, unreadable},
+	} {
+		p := readPause(map[string]string{object.PauseKey: c.value}, now.Add(-c.age), now, 4*time.Hour)
+		var got any
+		switch edit, edited := p.edit[object.PauseKey]; {
+		case p.fault != "" && !p.active():
+			got = unreadable
+		case !edited && p.active():
+			got = kept
+		case edit == nil && !p.active():
+			got = removed
+		case edit == timestamp(p.until):
+			got = edit
+		}
+		if got != c.want {
+			t.Errorf("%q, %s old: %+v", c.value, c.age, p)
+		}
+	}
+	if p := readPause(map[string]string{object.PauseKey: "30m"}, now, now, 0); p.active() || p.edit != nil || p.fault == "" {
+		t.Errorf("with pausing off: %+v", p)
+	}
+}
+
+func TestFight(t *testing.T) {
+	start := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	for _, writesEach := range []int{1, 2} {
+		var f fight
+		writes, now := 0, start
+		for range 100 {
+			if now = now.Add(100 * time.Millisecond); f.wait(now) == 0 {
+				f.wrote(now, writesEach)
+				writes += writesEach
+			}
+		}
+		if writes > 15 || !f.active() || f.calm(now) || !f.calm(now.Add(fightCalm)) || f.wait(now) != 0 {
+			t.Errorf("%d writes; %+v", writes, f)
+		}
+	}
+	var f fight
+	for i := range 100 {
+		if f.wrote(start.Add(time.Duration(i)*time.Minute), 2) {
+			t.Fatal("an edit a minute is no fight")
+		}
+	}
+}
