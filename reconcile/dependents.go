@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -79,6 +80,9 @@ func (p *pruning) remaining(ctx context.Context, resources []cluster.Resource, n
 					found[i] = append(found[i], object.IDOf(u).String())
 				}
 			})
+			if apierrors.IsNotFound(err) && namespace != "" {
+				return nil // Its CRD has just been deleted.
+			}
 			return err
 		})
 	}

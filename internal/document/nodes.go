@@ -124,6 +124,8 @@ func syntaxError(err error, text []byte, line int) error {
 		message = "an alias has no anchor; quote a value that starts with *"
 	} else if at := controlByte.FindIndex(text); at != nil && strings.Contains(message, "control characters") {
 		line = lineAt(text, at[0])
+	} else if strings.Contains(message, "cannot start any token") {
+		message += "; indent with spaces, and quote a value that starts with @ or a backtick"
 	}
 	return Errorf(line, "invalid YAML: %s", message)
 }
