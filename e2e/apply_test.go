@@ -1,9 +1,15 @@
 package e2e
 
 import (
+	"errors"
+	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/e2e/internal/rig"
 	"github.com/trueup-gitops/trueup/reconcile"
@@ -82,11 +88,11 @@ func TestInvalidObjectInANewNamespaceStopsTheRest(t *testing.T) {
 
 func TestMisspeltField(t *testing.T) {
 	w := newWorld(t)
-	w.manifests(deployment("web", "replica: 3,", "ports: [{containerPort: 80, nmae: x}],"))
+	w.manifests(deployment("web", "replica: 3,", "ports: [{containerPort: 80, nome: x}],"))
 	if requests := w.requestsDuring(func() { w.refuses(nil, "not declared in schema", "--validate=warn") }); countOf(requests, "patch") != 1 {
 		t.Fatalf("the refusal is final, and must not be tried again: %v", requests)
 	}
-	w.converge("--validate=warn").says(".spec.replica is not in the schema", ".nmae is not in the schema")
+	w.converge("--validate=warn").says(".spec.replica is not in the schema", ".nome is not in the schema")
 	w.refuses(nil, "not declared in schema")
 }
 
@@ -207,4 +213,55 @@ func TestChangedFlagOrRuleIsNoticed(t *testing.T) {
 func (w *world) rules(body string) string {
 	w.Helper()
 	return "--drift-rules=" + w.file("rules.yaml", "apiVersion: trueup.gitops/v1\nkind: DriftRules\n"+body)
+}
+
+func TestRecreateRespectsEveryGuard(t *testing.T) {
+	w := newWorld(t)
+	frozen := func(name, value string) string { return secret(name, "a: "+value) + "\nimmutable: true" }
+	w.create("zarf", frozen("shared", "one"))
+	w.deploy(frozen("shared", "one"), frozen("protected", "one"), secret("policed", "a: one"))
+	w.keeps("Secret/shared", "Secret/protected", "Secret/policed")
+	w.annotate("Secret/protected", "trueup.gitops/prune", "disable")
+	w.webhook(func(request *admissionv1.AdmissionRequest, u *unstructured.Unstructured) error {
+		if u.GetName() == "policed" && request.Operation == admissionv1.Update {
+			return errors.New("it cannot be modified during the freeze")
+		}
+		return nil
+	})
+	w.manifests(frozen("shared", "two"), frozen("protected", "two"), secret("policed", "a: two"))
+	if summary := w.refuses([]string{"--recreate", "--force-conflicts=false"}, "owned by zarf", "forbids deleting it", "during the freeze").report().Summary; summary[reconcile.Failed] != 3 {
+		t.Fatal(summary)
+	}
+}
+
+func TestCreateNeverOverwritesWhatAppearedMeanwhile(t *testing.T) {
+	w := newWorld(t)
+	w.manifests(configMap("c", "a: ours"))
+	appear := sync.OnceFunc(func() { w.create("helm", configMap("c, annotations: {meta.helm.sh/release-name: shop}", "a: theirs")) })
+	w.proxy(func(_ http.ResponseWriter, in *http.Request) bool {
+		if isWrite(in) {
+			appear()
+		}
+		return false
+	})
+	w.once().exits(2).says("Helm release")
+	w.expect("ConfigMap/c", "data a", "theirs")
+}
+
+func TestPreviewOfAnUnvalidatedObjectHonoursIgnoreRules(t *testing.T) {
+	w := newWorld(t)
+	w.flags = append(w.flags, w.rules("ignore: [{paths: [.spec.size]}]"))
+	w.deploy(widgetCRD(""), widget("w", "size: 1"))
+	w.edit("node-fetch", "Widget/w", `{spec: {size: 9}, metadata: {finalizers: [example.com/hold]}}`)
+	w.manifests(widgetCRD("colour: {type: string},"), widget("w", "size: 1, colour: red"))
+	w.expectFields(w.converge().did(reconcile.Configured, "Widget/w"), "add .spec.colour")
+}
+
+func TestFieldOfAnotherAPIVersionStaysInSight(t *testing.T) {
+	w := newWorld(t)
+	autoscaler := manifest("HorizontalPodAutoscaler", "web", "spec: {maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}")
+	w.deploy(strings.Replace(autoscaler, "autoscaling/v2", "autoscaling/v1", 1))
+	w.edit("kubectl-edit", "HorizontalPodAutoscaler/web", `{spec: {maxReplicas: 3, behavior: {scaleDown: {stabilizationWindowSeconds: 7}}}}`)
+	w.converge().says(`"manager":"kubectl-edit","paths":[".spec.behavior`)
+	w.expect("HorizontalPodAutoscaler/web", "spec maxReplicas", "9")
 }

@@ -370,7 +370,8 @@ func TestTrigger(t *testing.T) {
 	post := func(body, header, value string) int {
 		request := must(http.NewRequest(http.MethodPost, d.url+"/reconcile", strings.NewReader(body)))(t)
 		request.Header.Set(header, value)
-		response := must(http.DefaultClient.Do(request))(t)
+		response, err := http.DefaultClient.Do(request)
+		check(t, err)
 		check(t, response.Body.Close())
 		return response.StatusCode
 	}

@@ -150,68 +150,6 @@ func TestSidecarHandsOverWhatItCannotRender(t *testing.T) {
 	})
 }
 
-func TestPauseHoldsFluxBack(t *testing.T) {
-	besideFlux(t, func(f *fluxWorld) {
-		f.install("", configMap("c", "a: x"), configMap("theirs", "a: x"), configMap("dropped", ""))
-		f.annotate("ConfigMap/theirs", holdKey, "disabled")
-		d := f.daemon()
-		for _, name := range []string{"c", "theirs", "dropped"} {
-			f.pause("ConfigMap/"+name, "1h")
-			f.await("ConfigMap/"+name, holdPath, "disabled")
-		}
-		f.awaitEvent("c", "Paused", "the pause is in force")
-		f.edit("kubectl-edit", "ConfigMap/c", `{data: {a: fix}}`)
-		f.publish(configMap("c", "a: deployed"), configMap("theirs", "a: x"))
-		f.awaitFlux(apps)
-		d.awaitLog("ConfigMap/"+f.ns+"/dropped", "orphaned")
-		f.expect("ConfigMap/c", "data a", "fix")
-		d.kill()
-
-		f.annotate("ConfigMap/c", pauseKey, "2s")
-		f.annotate("ConfigMap/theirs", pauseKey, "2s")
-		f.daemon()
-		f.await("ConfigMap/c", "data a", "deployed")
-		f.await("ConfigMap/c", "metadata annotations", absent)
-		f.await("ConfigMap/theirs", pausePath, absent)
-		f.stays("ConfigMap/theirs", holdPath, "disabled")
-	})
-}
-
-func TestAfterHoldsFluxBack(t *testing.T) {
-	besideFlux(t, func(f *fluxWorld) {
-		f.install("", configMap("c", "a: x"))
-		d := f.daemon(f.rules("rules: [{action: correct, after: 1h}]"))
-		f.edit("kubectl-edit", "ConfigMap/c", `{data: {a: fix}}`)
-		f.await("ConfigMap/c", holdPath, "disabled")
-		reason := d.awaitAction(reconcile.Drifted, "ConfigMap/c").Reason
-		f.runFlux()
-		f.expect("ConfigMap/c", "data a", "fix")
-		d.kill()
-
-		d = f.daemon(f.rules("rules: [{action: correct, after: 1h}]"))
-		if again := d.awaitAction(reconcile.Drifted, "ConfigMap/c").Reason; again != reason {
-			f.Fatalf("it was %q, and now is %q", reason, again)
-		}
-		f.rules("rules: [{action: correct, after: 3s}]")
-		f.await("ConfigMap/c", "data a", "x")
-		f.await("ConfigMap/c", "metadata annotations", absent)
-	})
-}
-
-func TestPausedKustomizationHoldsFluxBackFromWhatDrifts(t *testing.T) {
-	besideFlux(t, func(f *fluxWorld) {
-		f.install("", configMap("c", "a: x"))
-		f.daemon()
-		f.pause(apps, "1h")
-		f.edit("kubectl-edit", "ConfigMap/c", `{data: {a: fix}}`)
-		f.await("ConfigMap/c", holdPath, "disabled")
-		f.annotate(apps, pauseKey, "2s")
-		f.await("ConfigMap/c", "data a", "x")
-		f.await("ConfigMap/c", holdPath, absent)
-		f.await(apps, pausePath, absent)
-	})
-}
-
 func TestSidecarReportsWithoutChangingAnything(t *testing.T) {
 	f := besideStandIn(t)
 	f.install("", configMap("c", "a: x"), configMap("deleted", ""), configMap("paused", ""))

@@ -284,3 +284,20 @@ func TestFightBacksOffAndRecovers(t *testing.T) {
 		})
 	}
 }
+
+func TestEditThatWasTakenBackDoesNotShortenTheNextDelay(t *testing.T) {
+	w := newWorld(t)
+	w.flags = append(w.flags, "--drift=report", w.rules(`rules: [{match: {manager: "kubectl*"}, action: correct, after: 1h}]`))
+	w.deploy(configMap("c", "a: x"))
+	due := func() string {
+		w.edit("kubectl-edit", "ConfigMap/c", `{data: {a: edited}}`)
+		return w.once().exits(1).did(reconcile.Drifted, "ConfigMap/c").Reason
+	}
+	first := due()
+	w.edit("kubectl-edit", "ConfigMap/c", `{data: {a: x}}`)
+	w.once().exits(0)
+	time.Sleep(time.Second) // The reason has whole seconds.
+	if due() == first {
+		t.Fatal("the delay still counts from the first edit")
+	}
+}

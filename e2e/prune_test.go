@@ -26,7 +26,7 @@ func TestBrokenSourcePrunesNothing(t *testing.T) {
 	w.manifests("# nothing")
 	w.refuses(nil, "renders no objects", "--allow-empty")
 	w.refuses([]string{"--path=nowhere", "--allow-empty"}, "--path nowhere does not exist")
-	w.manifests(configMap("a", ""), strings.Replace(configMap("b", ""), "name:", "nmae:", 1))
+	w.manifests(configMap("a", ""), strings.Replace(configMap("b", ""), "name:", "nome:", 1))
 	w.refuses(nil, "app.yaml:6", "metadata.name is missing")
 
 	w.manifests("# nothing")
@@ -218,4 +218,26 @@ func TestEveryReleasedInventoryFormatOpens(t *testing.T) {
 			r.did(reconcile.Skipped, "ConfigMap/protected")
 		})
 	}
+}
+
+func TestProtectionHoldsThoughItWasNeverApplied(t *testing.T) {
+	w := newWorld(t)
+	const seeded = "s, annotations: {kustomize.toolkit.fluxcd.io/ssa: IfNotPresent"
+	w.deploy(secret(seeded+"}", ""), namespace("$NS-x"), configMap("owner, namespace: $NS-x", ""), configMap("last", ""))
+	w.create("somebody", configMap("child, namespace: $NS-x, annotations: {trueup.gitops/prune: disabled}, ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: owner, uid: '1'}]", ""))
+	w.keeps("Secret/s", "Namespace/$NS-x")
+	w.deploy(secret(seeded+", trueup.gitops/prune: disabled}", ""), configMap("last", ""))
+	w.deploy(configMap("last", ""))
+}
+
+func TestOperatorOutlivesTheObjectsThatItFinalizes(t *testing.T) {
+	w := newWorld(t)
+	w.deploy(widgetCRD(""), widget("w, finalizers: [example.com/hold]", ""), deployment("operator", "", ""))
+	w.manifests(widgetCRD(""))
+	pruning := w.start(binary, append(w.flags, "--once")...)
+	eventually(t, "the Widget is being deleted", func() bool { return w.gone("Widget/w") })
+	w.stays("Deployment/operator", "kind", "Deployment")
+	w.edit("operator", "Widget/w", `{metadata: {finalizers: null}}`)
+	pruning.exits(0).neverSays("still held")
+	w.expectGone("Deployment/operator")
 }

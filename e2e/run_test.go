@@ -256,7 +256,8 @@ func (d *daemon) stop() {
 
 func (d *daemon) get(path string) string {
 	d.w.Helper()
-	response := must(http.Get(d.url + path))(d.w.T)
+	response, err := http.Get(d.url + path)
+	check(d.w.T, err)
 	defer response.Body.Close()
 	return string(must(io.ReadAll(response.Body))(d.w.T))
 }

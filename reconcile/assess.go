@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -60,15 +61,23 @@ type step struct {
 func (s *set) newStep(snap *snapshot, manifest *object.Manifest, full bool) *step {
 	st := &step{set: s, snap: snap, manifest: manifest, track: s.track(manifest.ID), full: full, began: time.Now()}
 	st.writes = st.track.writes.Load()
-	st.ignore.Paths, st.ignore.Managers = s.policy.rules.Load().Ignored(st.subject())
-	if snap.render != nil {
-		st.ignore.Paths = append(st.ignore.Paths, snap.render.Ignored(manifest)...)
-	}
-	o := s.options
-	// Everything that could change the plan for the same manifest and the same live object.
-	st.rules = object.Digest([]any{s.self, o.OverrideManagers, o.ReportConflicts, o.DropUnknownFields, st.ignore})
 	st.deployment = st.isDeployment()
+	st.applyRules()
 	return st
+}
+
+// applyRules looks up what is ignored in the object.
+func (st *step) applyRules() {
+	if known := st.track.fluxMeta.Load(); known != nil && st.manifest.IsOpaque() {
+		st.manifest = st.manifest.WithMeta(*known)
+	}
+	st.ignore.Paths, st.ignore.Managers = st.policy.rules.Load().Ignored(st.subject())
+	if st.snap.render != nil {
+		st.ignore.Paths = append(st.ignore.Paths, st.snap.render.Ignored(st.manifest)...)
+	}
+	o := st.options
+	// Everything that could change the plan for the same manifest and the same live object.
+	st.rules = object.Digest([]any{st.self, o.OverrideManagers, o.ReportConflicts, o.DropUnknownFields, st.ignore})
 }
 
 // subject names the object for a policy.
@@ -191,7 +200,9 @@ func (st *step) examine(ctx context.Context) (err error) {
 func (st *step) screen() (done bool, err error) {
 	if st.seen == nil {
 		st.untouchable = false
-		if st.finishedAndCleanedUp() {
+		if st.snap.departed[st.manifest.ID] {
+			st.skip = "it has left the Kustomization"
+		} else if st.finishedAndCleanedUp() {
 			st.skip = "the Job is gone, as its ttlSecondsAfterFinished asks; it runs again when its manifest changes"
 		}
 		return st.skip != "", nil
@@ -211,6 +222,10 @@ func (st *step) screen() (done bool, err error) {
 	heldByUs := st.flux != nil && st.seen.HoldIsOurs && !st.seen.Is(object.FluxSSAKey, "ignore")
 	if key := st.seen.OptOut(); key != "" && !heldByUs {
 		st.skip = "the live object has " + key
+		return true, nil
+	}
+	if st.snap.departed[st.manifest.ID] {
+		st.skip = "it has left the Kustomization"
 		return true, nil
 	}
 	if st.seen.Deleting {
@@ -259,6 +274,9 @@ func (s *set) labelled(meta object.Meta) bool {
 func (st *step) request() apply.Request {
 	record := st.record()
 	request := apply.Request{Manifest: st.manifest, Live: st.object, Ignore: st.ignore, Admitted: record.Admission.Fields, Deployment: st.deployment}
+	if st.seen != nil && st.flux != nil && st.seen.HoldIsOurs { // The hold may stand where the manifest says "enabled".
+		request.Ignore.Paths = append(slices.Clip(request.Ignore.Paths), field.Annotation(object.FluxReconcileKey).String())
+	}
 	if st.seen != nil && st.flux == nil {
 		_, request.Disown = st.otherOwner(st.seen.Meta, st.manifest)
 		request.FirstContact = !st.options.Adopt && record.UID != st.seen.UID && !st.labelled(st.seen.Meta)
@@ -268,12 +286,7 @@ func (st *step) request() apply.Request {
 
 func (st *step) makePlan(ctx context.Context) (err error) {
 	if st.manifest.IsOpaque() || (st.flux != nil && st.seen == nil) {
-		var had []field.Path
-		if owned := st.track.owned.Load(); owned != nil && owned.of == st.snap {
-			had = owned.paths
-		}
-		st.plan, st.owned, err = st.snap.planner.PlanOwnership(st.request(), had)
-		return err
+		return st.planByOwnership()
 	}
 	st.plan, err = st.snap.planner.Plan(ctx, st.request())
 	return err

@@ -89,7 +89,7 @@ var (
 func (p *pass) cureFor(st *step, coming []*step) *step {
 	message := st.err.Error()
 	// A webhook that is down must not block the revision that repairs it.
-	if match := failedHook.FindStringSubmatch(message); match != nil {
+	if match := failedHook.FindStringSubmatch(message); match != nil && st.deployment {
 		return p.configurationOf(match[1])
 	}
 	if accessDenied.MatchString(message) || (st.untouchable && st.ref.Name != "") {

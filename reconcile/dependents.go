@@ -48,7 +48,7 @@ func (p *pruning) dependents(ctx context.Context, u *unstructured.Unstructured) 
 	var needing []string
 	for _, m := range p.snap.manifests {
 		if contains(m.ID) {
-			needing = append(needing, m.ID.String())
+			needing = append(needing, m.String())
 		}
 	}
 	if len(needing) == 0 && err == nil {
@@ -95,6 +95,10 @@ func (p *pruning) goesAnyway(u *unstructured.Unstructured, inNamespace bool) boo
 	if p.going[id] || u.GetDeletionTimestamp() != nil {
 		return true
 	}
+	meta := object.Meta{Labels: u.GetLabels(), Annotations: u.GetAnnotations()}
+	if meta.Protection() != "" || meta.Annotations[object.PauseKey] != "" {
+		return false
+	}
 	if owners := u.GetOwnerReferences(); len(owners) > 0 {
 		return !slices.ContainsFunc(owners, func(owner metav1.OwnerReference) bool {
 			// An owner in the same namespace is judged by itself.
@@ -102,7 +106,7 @@ func (p *pruning) goesAnyway(u *unstructured.Unstructured, inNamespace bool) boo
 			return !p.goingUID[owner.UID] && (!inNamespace || err != nil || !resource.Namespaced)
 		})
 	}
-	if id.Group != "" || p.labelled(object.Meta{Labels: u.GetLabels()}) && id.Kind != "Endpoints" {
+	if id.Group != "" || p.labelled(meta) && id.Kind != "Endpoints" {
 		return false
 	}
 	// What Kubernetes itself puts in a namespace.

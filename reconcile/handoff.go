@@ -1,14 +1,19 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/trueup-gitops/trueup/internal/apply"
+	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/flux"
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/ownership"
 )
 
 // handOffInterval is how long Flux is given before the same drift is handed to it again.
@@ -54,6 +59,32 @@ func (s *settling) clearWithFlux(ctx context.Context) (verdict flux.Verdict, pro
 	return verdict, false, nil
 }
 
+// planByOwnership plans for an object that is gone, or whose manifest is unknown.
+func (st *step) planByOwnership() (err error) {
+	var had []field.Path
+	if st.object != nil {
+		owners, err := ownership.Of(st.object)
+		if err != nil {
+			return err
+		}
+		// What Flux applied stands in for the manifest, so that its policy and the rules still hold.
+		applied := unstructured.Unstructured{}
+		applied.Object, _ = field.Extract(st.object.Object, owners.AppliedBy(st.self)).(map[string]any)
+		st.track.fluxMeta.Store(&object.Meta{Labels: applied.GetLabels(), Annotations: applied.GetAnnotations()})
+		st.applyRules()
+		if st.seen.HoldIsOurs { // A hold from before a restart was for some other manager's edit.
+			had = field.Paths(owners.Where(func(o ownership.Owner) bool {
+				return o.Subresource == "" && !o.Is(st.self) && o.Manager != object.PauseManager
+			}).Fields().Leaves())
+		}
+	}
+	if owned := st.track.owned.Load(); owned != nil && owned.of == st.snap {
+		had = owned.paths
+	}
+	st.plan, st.owned, err = st.snap.planner.PlanOwnership(st.request(), had)
+	return err
+}
+
 // skipQuietly concludes a step whose difference may be no drift at all.
 func (st *step) skipQuietly(reason string) {
 	st.entry.Cause, st.entry.Fields, st.entry.RestorePatch = "", nil, nil
@@ -92,6 +123,12 @@ const (
 	holdLifted
 )
 
+// holdHasRunOut judges a hold when the drift behind it cannot be planned. After a restart its end is unknown,
+// so it then lasts as long as a pause may.
+func (st *step) holdHasRunOut() bool {
+	return time.Now().After(cmp.Or(st.track.heldUntil, st.driftedSince().Add(st.options.MaxPause)))
+}
+
 // tendHold sets or lifts trueup's hold on Flux. A hold that someone else set is never touched.
 func (s *settling) tendHold(ctx context.Context) error {
 	for attempt := 1; s.seen != nil && !s.options.DryRun; attempt++ {
@@ -99,7 +136,7 @@ func (s *settling) tendHold(ctx context.Context) error {
 		_, marked := s.seen.Annotations[object.HeldSinceKey]
 		var edit map[string]any
 		switch {
-		case s.hold == holdWanted && s.mayAnnotate() && s.seen.Value(object.FluxReconcileKey) == "":
+		case s.hold == holdWanted && s.mayAnnotate() && !s.seen.Is(object.FluxReconcileKey, object.Disabled):
 			edit = map[string]any{object.FluxReconcileKey: object.Disabled, object.HeldSinceKey: s.driftedSince().Format(time.RFC3339Nano)}
 		case s.hold == holdLifted && s.seen.HoldIsOurs:
 			edit = map[string]any{object.FluxReconcileKey: nil, object.HeldSinceKey: nil}

@@ -205,6 +205,10 @@ func (p *pass) begin(ctx context.Context) error {
 				p.inventory.Update(st.manifest.ID, mark)
 				marked = true
 			}
+			// Noted here, as an object that is skipped or paused never gets the annotation.
+			if record, recorded := p.inventory.Get(st.manifest.ID); recorded && record.Protected != (st.manifest.Protection() != "") {
+				marked = p.inventory.Update(record.ID, func(record *inventory.Record) { record.Protected = !record.Protected }) || marked
+			}
 		}
 		for _, record := range p.stale {
 			marked = p.inventory.Update(record.ID, mark) || marked

@@ -136,6 +136,7 @@ func (s *settling) tendPause(ctx context.Context) (pause, error) {
 			return own, err
 		}
 		if !own.active() {
+			s.track.heldUntil = time.Now()
 			s.announce(false, "PauseEnded", "the pause has ended, and its annotation is removed")
 		}
 		return own, errAgain
@@ -159,6 +160,9 @@ func (s *settling) tendPause(ctx context.Context) (pause, error) {
 		s.announce(true, "InvalidPause", notice)
 	}
 	covering := s.withSetPause(own)
+	if s.track.paused && !covering.active() {
+		s.track.heldUntil = time.Now()
+	}
 	s.track.pauseNotice, s.track.paused = notice, covering.active()
 	if own.active() {
 		s.wakeIn(time.Until(own.until))
@@ -229,6 +233,11 @@ func (s *set) tendSetPause(ctx context.Context) (notice string) {
 		}
 		if err != nil {
 			s.log.Warn("cannot update the set's pause; the next pass tries again", zap.Error(err))
+		}
+	}
+	if s.flux != nil && p.active() && p.edit == nil && s.mayAnnotate() {
+		if err := s.flux.shareInPause(ctx); err != nil {
+			s.log.Warn("cannot keep Flux from removing the Kustomization's pause", zap.Error(err))
 		}
 	}
 	notice, reason := p.fault, "InvalidPause"

@@ -130,7 +130,12 @@ func (p *pass) remove(ctx context.Context, removals []*removal) {
 		}
 		rounds[round] = append(rounds[round], r)
 	}
+	var finalizing []*removal
 	for _, round := range rounds {
+		if len(round) > 0 {
+			p.awaitFinalizers(ctx, finalizing)
+			finalizing = nil
+		}
 		each(p.engine, "pruning", round, func(r *removal) {
 			t := p.track(r.record.ID)
 			t.Lock()
@@ -146,9 +151,31 @@ func (p *pass) remove(ctx context.Context, removals []*removal) {
 		for _, r := range round {
 			if r.deleted != nil {
 				pr.going[r.record.ID], pr.goingUID[r.deleted.GetUID()] = true, true
+				if len(r.deleted.GetFinalizers()) > 0 && !p.options.DryRun && !scheme.Scheme.IsGroupRegistered(r.record.Group) {
+					finalizing = append(finalizing, r)
+				}
 			}
 		}
 	}
+}
+
+// finalizerGrace is how long an operator gets to finalize its objects before it may be pruned itself.
+const finalizerGrace = 15 * time.Second
+
+func (p *pass) awaitFinalizers(ctx context.Context, removals []*removal) {
+	deadline := time.Now().Add(min(finalizerGrace, timeLeft(ctx)/2))
+	each(p.engine, "pruning", removals, func(r *removal) {
+		ref, _ := p.cluster.Ref(r.record.ID, "") // It has just been deleted by this address.
+		for {
+			if found, err := p.cluster.GetMetadata(ctx, ref); err == nil && found == nil {
+				return
+			}
+			if time.Now().After(deadline) || cluster.Sleep(ctx, 200*time.Millisecond) != nil {
+				r.entry.Warnings = append(r.entry.Warnings, fmt.Sprintf("it is still held by the finalizers %v", r.deleted.GetFinalizers()))
+				return
+			}
+		}
+	})
 }
 
 func (p *pruning) removeOne(ctx context.Context, r *removal, t *track) error {
@@ -175,7 +202,7 @@ func (p *pruning) removeOne(ctx context.Context, r *removal, t *track) error {
 		r.entry.Action, r.entry.Reason, t.paused = Paused, pause, true
 		return nil
 	}
-	reason := ""
+	var reason string
 	if key := seen.OptOut(); key != "" {
 		reason = "it has " + key
 	} else if reason, err = p.dependents(ctx, u); err != nil {

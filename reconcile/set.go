@@ -68,12 +68,16 @@ type track struct {
 	memo atomic.Pointer[memo]
 	// owned is what Flux owned when last all was well, kept only when its manifest is unknown.
 	owned atomic.Pointer[ownedFields]
+	// fluxMeta is, in that case, the labels and annotations that Flux applied.
+	fluxMeta atomic.Pointer[object.Meta]
 
 	// detected, announced and pauseNotice keep the same thing from being said twice.
 	detected, announced, pauseNotice string
 	paused                           bool
 	fight                            fight
-	handedOff                        handOff
+	// heldUntil is when the reason for a hold on Flux ends, if that is known.
+	heldUntil time.Time
+	handedOff handOff
 }
 
 type memo struct {

@@ -79,13 +79,17 @@ func (s *settling) attempt(ctx context.Context) error {
 	case err != nil:
 		return err
 	case s.skip != "":
-		s.conclude(Skipped, s.skip)
+		if s.conclude(Skipped, s.skip); s.snap.departed[s.manifest.ID] && !pause.active() {
+			s.hold = holdLifted
+		}
 		return nil
 	case pause.active():
 		s.standBack(pause)
 		return nil
 	}
-	s.hold = holdLifted
+	if s.flux != nil && s.snap.render.Fault == nil && (s.err == nil || s.holdHasRunOut()) {
+		s.hold = holdLifted
+	}
 	switch {
 	case s.err != nil:
 		return s.err
@@ -150,7 +154,7 @@ func (st *step) leave(action Action, reason string) {
 func (s *settling) standBack(p pause) {
 	switch {
 	case s.err == nil && (s.plan == nil || s.plan.Action == apply.None || s.plan.Action == apply.Reassign && !s.deployment):
-		s.entry.Cause = ""
+		s.forgetDrift()
 		if p.ofSet {
 			s.leave(Unchanged, "")
 		} else {
@@ -222,7 +226,7 @@ func (s *settling) handleDrift(ctx context.Context) error {
 	case decision.Action == drift.Report:
 		s.leaveDrifted(because("reported, not corrected", decision))
 	case time.Until(due) > 0:
-		s.hold = holdWanted
+		s.hold, s.track.heldUntil = holdWanted, due
 		s.wakeIn(time.Until(due))
 		s.leaveDrifted(because("to be corrected at "+timestamp(due), decision))
 	case backoff > 0 && s.committed == nil:
@@ -256,12 +260,21 @@ func timestamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
 func (s *settling) leaveDrifted(reason string) {
 	if s.plan.Action == apply.Reassign { // No value differs.
-		s.entry.Cause, s.hold = "", holdLifted
+		s.hold = holdLifted
+		s.forgetDrift()
 		s.leave(Unchanged, "")
 		return
 	}
 	s.noteDetection(reason)
 	s.leave(Drifted, reason)
+}
+
+// forgetDrift is for an object whose values match again, though it is left unconverged.
+func (st *step) forgetDrift() {
+	st.entry.Cause, st.track.detected, st.track.announced = "", "", ""
+	if !st.record().DriftedSince.IsZero() {
+		st.update(true, func(record *inventory.Record) { record.DriftedSince = time.Time{} })
+	}
 }
 
 // drift describes the plan to a policy.

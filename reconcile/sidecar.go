@@ -4,24 +4,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/flux"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/ownership"
-	"github.com/trueup-gitops/trueup/internal/redact"
 )
 
 // nudgeInterval is the least time between two requests that Flux reconcile.
@@ -77,6 +77,36 @@ func (p *fluxProvider) pauseCarrier() (cluster.Ref, *unstructured.Unstructured) 
 		return ref, k.Metadata
 	}
 	return ref, nil
+}
+
+// shareInPause makes trueup an owner of the Kustomization's pause annotations. While kubectl alone owns them, the
+// next run of the Kustomization that manages this one removes them.
+func (p *fluxProvider) shareInPause(ctx context.Context) error {
+	ref, carrier := p.pauseCarrier()
+	if carrier == nil {
+		return nil
+	}
+	owners, err := ownership.Of(carrier)
+	annotations, shared := map[string]string{}, true
+	for _, key := range []string{object.PauseKey, object.PauseReasonKey} {
+		if value, ok := carrier.GetAnnotations()[key]; ok {
+			annotations[key] = value
+			shared = shared && slices.ContainsFunc(owners.At(field.Annotation(key)), func(o ownership.Owner) bool { return o.Manager == object.PauseManager })
+		}
+	}
+	if err != nil || shared {
+		return err
+	}
+	share := &unstructured.Unstructured{}
+	share.SetGroupVersionKind(ref.GVK)
+	share.SetName(ref.Name)
+	share.SetUID(carrier.GetUID())
+	share.SetResourceVersion(carrier.GetResourceVersion())
+	share.SetAnnotations(annotations)
+	if _, err = p.cluster.Patch(ctx, ref, types.ApplyPatchType, share.Object, cluster.Write{Manager: object.PauseManager}); apierrors.IsConflict(err) {
+		return nil // That change brings another pass.
+	}
+	return err
 }
 
 func (p *fluxProvider) reference() (*corev1.ObjectReference, string) {
@@ -135,7 +165,7 @@ func (p *fluxProvider) current(ctx context.Context) (*snapshot, error) {
 				return nil, err
 			}
 			if p.daemon != nil || verdict.Course != flux.Wait {
-				return p.snapshotOf(ctx, k, render)
+				return p.snapshotOf(ctx, render)
 			}
 		}
 		if cluster.Sleep(ctx, 250*time.Millisecond) != nil || timeLeft(ctx) < 100*time.Millisecond {
@@ -144,7 +174,7 @@ func (p *fluxProvider) current(ctx context.Context) (*snapshot, error) {
 	}
 }
 
-func (p *fluxProvider) snapshotOf(ctx context.Context, k *flux.Kustomization, render *flux.Render) (*snapshot, error) {
+func (p *fluxProvider) snapshotOf(ctx context.Context, render *flux.Render) (*snapshot, error) {
 	before := p.inForce.Load()
 	if !p.servesAll(render.Manifests) {
 		if err := p.cluster.Discover(ctx); err != nil {
@@ -165,19 +195,29 @@ func (p *fluxProvider) snapshotOf(ctx context.Context, k *flux.Kustomization, re
 	if err != nil {
 		return nil, err
 	}
-	if snap.render = render; render.Blind != "" {
+	if snap.render = render; render.Blind != "" && render.Fault == nil {
 		snap.warnings = append(snap.warnings, render.Blind+"; drift is judged by ownership alone, and its correction is handed to Flux")
 	}
-	for _, record := range p.inventory.All() {
-		if snap.byID[record.ID] != nil {
-			continue
-		}
-		if p.track(record.ID).held.Load() && (render.Blind == "" || !k.Lists(record.ID)) {
-			snap.warnings = append(snap.warnings, fmt.Sprintf("%s left the source while trueup held Flux back, so Flux has orphaned it; delete it by hand", record.ID))
-		}
-		p.inventory.Drop(record.ID)
+	if before != nil {
+		p.carryOver(before, snap)
 	}
 	return snap, nil
+}
+
+// carryOver forgets the objects that have left, but for those that trueup still holds.
+func (p *fluxProvider) carryOver(before, snap *snapshot) {
+	snap.departed = map[object.ID]bool{}
+	for _, m := range before.manifests {
+		switch {
+		case snap.byID[m.ID] != nil:
+		case p.track(m.ID).held.Load():
+			snap.departed[m.ID], snap.byID[m.ID] = true, object.Opaque(m.ID, m.Version)
+			snap.manifests = append(snap.manifests, snap.byID[m.ID])
+			snap.warnings = append(snap.warnings, fmt.Sprintf("%s left the source while trueup held Flux back, so Flux has orphaned it; delete it by hand", m.ID))
+		default:
+			p.inventory.Drop(m.ID)
+		}
+	}
 }
 
 // nudge has Flux asked to reconcile.
@@ -202,103 +242,6 @@ func (p *fluxProvider) follow(ctx context.Context) {
 			return
 		}
 	}
-}
-
-// listKustomizations returns the names of the Kustomizations to guard.
-func (e *engine) listKustomizations(ctx context.Context) ([]string, error) {
-	if err := e.cluster.Discover(ctx); err != nil {
-		return nil, err
-	}
-	all, err := flux.Ref(e.cluster, "")
-	names := slices.Clone(e.options.Flux.Kustomizations)
-	if err != nil || e.options.Flux.Selector == "" {
-		return names, err
-	}
-	query := cluster.Query{Ref: all, Labels: e.options.Flux.labelSelector(), MetadataOnly: true}
-	if _, err = e.cluster.List(ctx, query, func(u *unstructured.Unstructured, _ cluster.Item) {
-		names = append(names, u.GetNamespace()+"/"+u.GetName())
-	}); err != nil {
-		return nil, fmt.Errorf("cannot list Kustomizations: %w", err)
-	}
-	if len(names) == 0 && e.daemon == nil {
-		return nil, fmt.Errorf("no Kustomization matches --flux-selector %q", e.options.Flux.Selector)
-	}
-	return slices.Compact(slices.Sorted(slices.Values(names))), nil
-}
-
-// followKustomizations keeps a set running for each Kustomization to guard, until ctx ends.
-func (d *daemon) followKustomizations(ctx context.Context) {
-	for delay := time.Second; ; delay = min(2*delay, 30*time.Second) {
-		_, err := d.listKustomizations(ctx)
-		if err == nil || ctx.Err() != nil {
-			break
-		}
-		if d.options.Logger.Error(redact.Printable(err.Error())); cluster.Sleep(ctx, delay) != nil {
-			break
-		}
-	}
-	if ctx.Err() != nil {
-		return
-	}
-	var following sync.WaitGroup
-	defer following.Wait()
-	for _, name := range d.options.Flux.Kustomizations {
-		s := d.newFluxSet(name)
-		d.start(s)
-		ref, _ := flux.Ref(d.cluster, name)
-		following.Go(func() {
-			d.cluster.Follow(ctx, cluster.Query{Ref: ref}, cluster.Follower{
-				Changed: s.flux.observe,
-				Live:    func(err error) { s.flux.watched.Store(err == nil) },
-			})
-		})
-	}
-	if d.options.Flux.Selector == "" {
-		d.listed.Store(true)
-		return
-	}
-	d.followSelector(ctx)
-}
-
-func (d *daemon) followSelector(ctx context.Context) {
-	selected, unlisted := map[string]*set{}, map[string]*set{}
-	drop := func(name string) {
-		if s := selected[name]; s != nil {
-			s.log.Info("no longer guarded")
-			d.remove(s)
-			delete(selected, name)
-		}
-	}
-	all, _ := flux.Ref(d.cluster, "")
-	d.cluster.Follow(ctx, cluster.Query{Ref: all, Labels: d.options.Flux.labelSelector()}, cluster.Follower{
-		Listing: func() { unlisted = maps.Clone(selected) },
-		Changed: func(u *unstructured.Unstructured, deleted bool) {
-			name := u.GetNamespace() + "/" + u.GetName()
-			delete(unlisted, name)
-			switch s := selected[name]; {
-			case slices.Contains(d.options.Flux.Kustomizations, name):
-			case deleted:
-				drop(name)
-			case s != nil:
-				s.flux.observe(u, false)
-			default:
-				s = d.newFluxSet(name)
-				s.flux.observe(u, false)
-				s.flux.watched.Store(true)
-				selected[name] = s
-				d.start(s)
-			}
-		},
-		Live: func(err error) {
-			for name, s := range selected {
-				if s.flux.watched.Store(err == nil); err == nil && unlisted[name] != nil {
-					drop(name)
-				}
-			}
-			clear(unlisted)
-			d.listed.Store(true)
-		},
-	})
 }
 
 // observe takes a Kustomization from its watch. A pass follows whenever Flux is not mid-run, and so catches up

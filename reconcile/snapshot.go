@@ -28,6 +28,8 @@ type snapshot struct {
 	unplaced bool
 	// render is set beside Flux.
 	render *flux.Render
+	// departed has the objects that left the Kustomization while held, and stay only to have the hold lifted.
+	departed map[object.ID]bool
 }
 
 type definition struct {

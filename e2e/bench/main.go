@@ -28,7 +28,7 @@ func main() {
 	flag.Parse()
 	log.SetFlags(0)
 	dir := must(os.MkdirTemp("", "bench-"))
-	defer os.RemoveAll(dir)
+	defer func() { check(os.RemoveAll(dir)) }()
 	if *binary == "" {
 		*binary = must(rig.Build(dir, "trueup", "."))
 	}

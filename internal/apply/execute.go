@@ -9,6 +9,10 @@ import (
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
+// onlyIfAbsent is the precondition of a create. An apply ignores the resourceVersion if there is no object,
+// and no object has this one.
+const onlyIfAbsent = "1"
+
 // Result is what carrying out a plan did. Writes and TookOver hold after an error too.
 type Result struct {
 	Object   *unstructured.Unstructured
@@ -26,12 +30,14 @@ func (p *Planner) Execute(ctx context.Context, plan *Plan) (Result, error) {
 	}
 	uid, version := plan.uid, plan.version
 	switch {
+	case plan.Action == Create:
+		version = onlyIfAbsent
 	case plan.Action == Recreate:
 		result.Writes++
 		if err := p.deleteAndWait(ctx, plan); err != nil {
 			return result, plan.explain(err)
 		}
-		uid, version = "", ""
+		uid, version = "", onlyIfAbsent
 	case plan.TakesOver():
 		if result, err = p.HandOver(ctx, plan); err != nil {
 			return result, err

@@ -21,7 +21,7 @@ type Ignore struct {
 // prepare settles what the takeover moves and what is ignored, and returns the payload of the apply.
 func (w *planning) prepare() *unstructured.Unstructured {
 	w.plan.ignored = w.ignoredPaths()
-	w.takeover = ownership.Takeover{Rules: w.Rules, APIVersion: w.source.GetAPIVersion()}
+	w.takeover = ownership.Takeover{Rules: w.Rules, APIVersion: w.source.GetAPIVersion(), Live: w.Live.Object}
 	// Flux takes ignored fields over as well. Leaving them would make its next run write.
 	if !w.BesideFlux {
 		w.takeover.Leave = w.plan.ignored

@@ -16,22 +16,24 @@ func (p *Planner) Estimate(request Request) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	if w.plan.Action = Create; request.Live != nil {
-		w.plan.Action = Update
-		w.plan.Changes = w.compareLocally(func(owner ownership.Owner) bool { return owner.Is(p.Rules.Self) || p.Rules.Overrides(owner) })
+	if w.plan.Action = Create; request.Live == nil {
+		return w.plan, w.seal(w.source)
 	}
-	return w.plan, w.seal(w.source)
+	payload := w.prepare()
+	after, _ := w.takeover.Apply(w.owners)
+	w.plan.Action, w.plan.Others = Update, after.Others(p.Rules.Self)
+	w.plan.Changes = w.compareLocally(payload, func(path field.Path) bool {
+		owners := after.At(path)
+		return len(owners) == 1 && owners[0].Is(p.Rules.Self)
+	})
+	return w.plan, w.checkConflicts(payload, w.plan.Changes)
 }
 
-// compareLocally lists the changes without a dry-run. A field that the source lacks goes if all its owners lose it.
-func (w *planning) compareLocally(loses func(ownership.Owner) bool) []Change {
+// compareLocally lists the changes without a dry-run. goes says whether a field that payload lacks is removed.
+func (w *planning) compareLocally(payload *unstructured.Unstructured, goes func(field.Path) bool) []Change {
 	var changes []Change
-	for _, difference := range field.Diff(body(w.Live), body(w.source), w.owners.Fields()) {
-		differs := difference.Op != field.OpRemove && !explained(difference.After, difference.Before)
-		if owners := w.owners.At(difference.Path); difference.Op == field.OpRemove {
-			differs = len(owners) > 0 && len(owners.Where(loses)) == len(owners)
-		}
-		if differs {
+	for _, difference := range field.Diff(body(w.Live), body(payload), w.owners.Fields()) {
+		if removed := difference.Op == field.OpRemove; (removed && goes(difference.Path)) || (!removed && !explained(difference.After, difference.Before)) {
 			changes = append(changes, attribute(difference, w.owners, w.Rules.Self))
 		}
 	}

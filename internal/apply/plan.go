@@ -185,7 +185,7 @@ func (w *planning) planUpdate(ctx context.Context) error {
 	}
 	payload := w.prepare()
 	outcome, err := w.predict(ctx, payload)
-	if isImmutable(err) {
+	if provesImmutable(err) {
 		return w.planRecreate(ctx, err)
 	}
 	if err != nil {

@@ -2,6 +2,7 @@ package apply
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,7 +15,6 @@ import (
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/object"
-	"github.com/trueup-gitops/trueup/internal/ownership"
 )
 
 // holdsData lists the kinds whose deletion takes data or other objects with it.
@@ -31,8 +31,8 @@ func (w *planning) planRecreate(ctx context.Context, refusal error) error {
 		return fmt.Errorf("an immutable field changed, but the object is kept because its replacement is refused: %w", err)
 	}
 	w.plan.Action, w.plan.Ignored, w.plan.ignored = Recreate, nil, nil
-	w.plan.Changes = w.compareLocally(func(ownership.Owner) bool { return true })
-	if err := w.checkFirstContact(w.source, w.plan.Changes); err != nil {
+	w.plan.Changes = w.compareLocally(w.source, func(path field.Path) bool { return len(w.owners.At(path)) > 0 })
+	if err := errors.Join(w.checkConflicts(w.source, w.plan.Changes), w.checkFirstContact(w.source, w.plan.Changes)); err != nil {
 		return err
 	}
 	return w.seal(w.source)
@@ -50,16 +50,13 @@ func (w *planning) mayRecreate(refusal error) error {
 		remedy = fmt.Sprintf("--recreate does not cover a %s; annotate its manifest with %s: enabled to delete it and its data", w.Manifest.Kind, object.RecreateKey)
 	case !asked && !w.Recreate:
 		remedy = fmt.Sprintf("pass --recreate, or annotate its manifest with %s: enabled, to delete and create it", object.RecreateKey)
-	case live.Is(object.PruneKey, object.Disabled) || w.Manifest.Is(object.PruneKey, object.Disabled):
+	case live.Protection() == object.PruneKey || w.Manifest.Protection() == object.PruneKey:
 		remedy = fmt.Sprintf("%s: disabled forbids deleting it, even to recreate it", object.PruneKey)
 	default:
 		return nil
 	}
 	// The server's message would quote the whole of a pod template.
-	if fields := causeFields(refusal); len(fields) > 0 {
-		return fmt.Errorf("%s is immutable and differs from the source; %s", strings.Join(slices.Compact(fields), ", "), remedy)
-	}
-	return fmt.Errorf("%w; %s", refusal, remedy)
+	return fmt.Errorf("%s is immutable and differs from the source; %s", strings.Join(slices.Compact(causeFields(refusal)), ", "), remedy)
 }
 
 // withoutHeldAddresses returns the source without the address and ports that the live Service will give up.

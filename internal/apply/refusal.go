@@ -3,6 +3,7 @@ package apply
 import (
 	"errors"
 	"regexp"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -60,6 +61,14 @@ func isImmutable(err error) bool {
 		}
 	}
 	return len(all) == 0 && immutablePhrase.MatchString(err.Error())
+}
+
+// provesImmutable is the stricter test before anything is deleted: validation must name the field. A policy that
+// says "cannot be modified" during a change freeze is no reason to recreate.
+func provesImmutable(err error) bool {
+	return apierrors.IsInvalid(err) && !isOtherObject(err) && slices.ContainsFunc(causes(err), func(cause metav1.StatusCause) bool {
+		return cause.Field != "" && immutablePhrase.MatchString(cause.Message)
+	})
 }
 
 func causes(err error) []metav1.StatusCause {

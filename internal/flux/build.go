@@ -139,8 +139,7 @@ func manifests(k *Kustomization, text []byte, built *render.Built, noted map[obj
 		id := object.IDOf(u)
 		utils.RemoveCABundleFromCRD(u)
 		if noted[id].encrypted {
-			all[i] = object.Opaque(id, u.GroupVersionKind().Version)
-			all[i].Meta = object.Meta{Labels: u.GetLabels(), Annotations: u.GetAnnotations()}
+			all[i] = object.Opaque(id, u.GroupVersionKind().Version).WithMeta(object.Meta{Labels: u.GetLabels(), Annotations: u.GetAnnotations()})
 		} else if all[i], err = object.NewManifest(u, built.Origin(id), noted[id].sensitive); err != nil {
 			return nil, err
 		}

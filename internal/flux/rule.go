@@ -83,6 +83,9 @@ func (k *Kustomization) Judge(ctx context.Context, client *cluster.Client, rende
 	if !render.isOf(k) {
 		return Verdict{Course: Wait, Reason: "Flux has just deployed something else"}, nil
 	}
+	if render.Fault != nil { // The manifest may yet say that this drift is to stand.
+		return Verdict{Course: Wait, Reason: render.Blind}, nil
+	}
 	if verdict.Course == HandOff {
 		return verdict, nil
 	}

@@ -97,6 +97,13 @@ func (m *Manifest) InNamespace(namespace string) *Manifest {
 	return &placed
 }
 
+// WithMeta returns an opaque manifest with these labels and annotations.
+func (m *Manifest) WithMeta(meta Meta) *Manifest {
+	described := *m
+	described.Meta = meta
+	return &described
+}
+
 // Object returns a fresh copy of the content.
 func (m *Manifest) Object() *unstructured.Unstructured {
 	u := &unstructured.Unstructured{Object: map[string]any{}}

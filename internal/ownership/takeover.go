@@ -30,8 +30,9 @@ var alwaysLeft = func() []field.Path {
 // Takeover moves fields to the applying manager, so that its next apply removes those that it does not send.
 type Takeover struct {
 	Rules Rules
-	// APIVersion is the version of the next apply.
+	// APIVersion is the version of the next apply, and Live the object in that version.
 	APIVersion string
+	Live       map[string]any
 	// Leave stays with its owners.
 	Leave []field.Path
 	// Claim is taken from any owner, and also when it has none.
@@ -78,7 +79,8 @@ func (t Takeover) takenFrom(owner Owner) *fieldpath.Set {
 		case under(t.Claim, path):
 			taken.Insert(path.Copy())
 		case !overridden:
-		case t.leaves(path):
+		// A field that only another version has could be taken, but never removed.
+		case t.leaves(path), owner.APIVersion != t.APIVersion && !field.Has(t.Live, path):
 			left.Insert(path.Copy())
 		default:
 			taken.Insert(path.Copy())

@@ -88,7 +88,7 @@ func TestFaultsNameFileAndLine(t *testing.T) {
 		"a.yaml:4: metadata.name must be a string":       "apiVersion: v1\nkind: List\nitems:\n- {apiVersion: v1, kind: Pod, metadata: {name: 7}}",
 		`a.yaml:5: duplicate key "apiVersion"`:           head + head,
 		"a.yaml:6: invalid YAML":                         head + "data:\n\ta: x",
-		"a.yaml:9: invalid YAML": head + "data:\n  a: x\n  b: x\n  c: x\n d: x\n  e: x",
+		"a.yaml:9: invalid YAML":                         head + "data:\n  a: x\n  b: x\n  c: x\n d: x\n  e: x",
 		"a.yaml:5: a key is not a plain value":           head + "data: {{ .Values.data }}",
 		".metadata.labels.version must be a string":      head + "  labels: {version: 1.0}",
 		`trueup.gitops/prune is "disable"`:               head + "  annotations: {trueup.gitops/prune: disable}",
