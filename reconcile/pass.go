@@ -81,14 +81,18 @@ func (p *pass) run(ctx context.Context) Report {
 
 	p.write(ctx)
 	pruned := p.prune(ctx)
-	saving, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(saveGrace, timeLeft(ctx)))
-	defer cancel()
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(saveGrace, cancel) })
-	defer stop()
-	p.report.fail(p.inventory.Save(saving))
+	p.report.fail(p.save(ctx))
 	p.conclude(pruned)
 	p.afterwards(ctx)
 	return p.report
+}
+
+// save stores the inventory, even if ctx has ended.
+func (s *set) save(ctx context.Context) error {
+	saving, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(saveGrace, cancel) })()
+	return s.inventory.Save(saving)
 }
 
 func timeLeft(ctx context.Context) time.Duration {
@@ -153,7 +157,7 @@ func (p *pass) observe(ctx context.Context) {
 
 // plan assesses every object. Definitions go first, as they tell which of the others cannot be validated yet.
 func (p *pass) plan(ctx context.Context) {
-	isDefinition := func(st *step) bool { return object.StageOf(st.manifest.GroupKind()) == object.StageDefinitions }
+	isDefinition := func(st *step) bool { return st.stage() == object.StageDefinitions }
 	open := where(p.steps, (*step).pending)
 	each(p.engine, "planning", where(open, isDefinition), func(st *step) { st.assess(ctx) })
 	each(p.engine, "planning", where(open, func(st *step) bool { return !isDefinition(st) }), func(st *step) {
@@ -236,7 +240,7 @@ func (st *step) lockAndSettle(ctx context.Context) {
 func (p *pass) write(ctx context.Context) {
 	for stage := object.StageDefinitions; stage <= object.StageAdmission; stage++ {
 		p.validateAwaiting(ctx, stage)
-		steps := where(p.steps, func(st *step) bool { return st.pending() && object.StageOf(st.manifest.GroupKind()) == stage })
+		steps := where(p.steps, func(st *step) bool { return st.pending() && st.stage() == stage })
 		troubled := stage == object.StageAdmission && p.anyFailed()
 		each(p.engine, "applying", steps, func(st *step) {
 			switch {
@@ -291,8 +295,11 @@ func (p *pass) afterwards(ctx context.Context) {
 	p.forgetGone(p.snap)
 	for _, st := range p.steps {
 		// An event that came while the object was still to be deployed, or no snapshot was in force, was dropped.
-		if settled := st.seen; st.lookUp() && st.seen != nil && (settled == nil || settled.State != st.seen.State) ||
-			st.seen == nil && settled != nil && st.entry.Action == Unchanged && !st.read {
+		settled := st.seen
+		st.lookUp()
+		changed := st.seen != nil && (settled == nil || settled.State != st.seen.State)
+		vanished := st.seen == nil && settled != nil && st.entry.Action == Unchanged
+		if changed || vanished {
 			st.wakeIn(0)
 		}
 	}

@@ -193,9 +193,7 @@ func (s *set) keepSaved() {
 	for {
 		select {
 		case <-s.life.Done():
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(s.life), saveGrace)
-			defer cancel()
-			if err := s.inventory.Save(ctx); err != nil {
+			if err := s.save(s.life); err != nil {
 				s.log.Warn("cannot store the inventory before stopping", zap.Error(err))
 			}
 			return
@@ -221,8 +219,8 @@ func (s *set) correct(id object.ID) (retry bool) {
 	// Read under the lock, so that a pass which has moved on to another revision is never undone.
 	snap := s.inForce.Load()
 	var st *step
-	if manifest := snap.byID[id]; manifest != nil {
-		st = s.newStep(snap, manifest, false)
+	if snap != nil && snap.byID[id] != nil {
+		st = s.newStep(snap, snap.byID[id], false)
 	}
 	if st == nil || st.deployment {
 		if t.paused { // Deploying and pruning are for a pass.

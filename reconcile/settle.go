@@ -135,6 +135,12 @@ func (st *step) describe() {
 
 func (st *step) conclude(action Action, reason string) {
 	st.entry.Action, st.entry.Reason = action, reason
+	if st.plan != nil && st.plan.Action == apply.Create && action != Created {
+		st.entry.Fields = nil
+		if action == Drifted || action == Paused {
+			st.entry.Reason = "it does not exist; " + reason
+		}
+	}
 }
 
 func (st *step) warn(warning string) {

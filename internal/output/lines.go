@@ -114,8 +114,7 @@ func objectBlock(o reconcile.Object, dryRun bool) block {
 func details(o reconcile.Object) []line {
 	var lines []line
 	// All the fields of an object that comes or goes would bury the rest. The JSON report has them.
-	whole := !slices.ContainsFunc(o.Fields, func(f drift.Field) bool { return f.Change != "add" }) && o.Action != reconcile.Configured && len(o.RestorePatch) == 0
-	if o.Action != reconcile.Deleted && !whole {
+	if o.Action != reconcile.Created && o.Action != reconcile.Deleted {
 		for _, f := range o.Fields {
 			lines = append(lines, fieldLines(f)...)
 		}
