@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -15,9 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
-	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/object"
-	"github.com/trueup-gitops/trueup/internal/ownership"
 )
 
 // dependents says which objects would go with a Namespace or a CRD though they are not being pruned, or "".
@@ -122,18 +119,4 @@ func (p *pruning) goesAnyway(u *unstructured.Unstructured, inNamespace bool) boo
 			u.GetLabels()["endpoints.kubernetes.io/managed-by"] == "endpoint-controller"
 	}
 	return false
-}
-
-// withoutOwnMarks returns meta without the marks of other tools that trueup itself applied from a manifest.
-func withoutOwnMarks(u *unstructured.Unstructured, meta object.Meta, self string) object.Meta {
-	owners, _ := ownership.Of(u) // Without them every mark counts, which keeps the object.
-	meta = object.Meta{Labels: maps.Clone(meta.Labels), Annotations: maps.Clone(meta.Annotations)}
-	own := func(path field.Path) bool { at := owners.At(path); return len(at) == 1 && at[0].Is(self) }
-	if own(field.Label(object.FluxNameLabel)) {
-		delete(meta.Labels, object.FluxNameLabel)
-	}
-	if own(field.Annotation(object.HelmNameKey)) {
-		delete(meta.Annotations, object.HelmNameKey)
-	}
-	return meta
 }

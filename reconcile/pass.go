@@ -16,12 +16,8 @@ import (
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
-const (
-	// manyReads is the number of objects of a kind from which a list is cheaper than reading each.
-	manyReads = 50
-	// saveGrace is how long the inventory may take to store after a pass was cut short.
-	saveGrace = 5 * time.Second
-)
+// manyReads is the number of objects of a kind from which a list is cheaper than reading each.
+const manyReads = 50
 
 // pass takes one snapshot to the cluster: plan all, note the intent, write in stages, prune, store, wait.
 type pass struct {
@@ -85,14 +81,6 @@ func (p *pass) run(ctx context.Context) Report {
 	p.conclude(pruned)
 	p.afterwards(ctx)
 	return p.report
-}
-
-// save stores the inventory, even if ctx has ended.
-func (s *set) save(ctx context.Context) error {
-	saving, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(saveGrace, cancel) })()
-	return s.inventory.Save(saving)
 }
 
 func timeLeft(ctx context.Context) time.Duration {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -15,9 +16,11 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/ownership"
 	"github.com/trueup-gitops/trueup/internal/redact"
 )
 
@@ -256,4 +259,18 @@ func (p *pruning) pauseOfPruning(id object.ID, seen *live.Sighting) string {
 		return fmt.Sprintf("%s may still need it, and its deployment is paused", p.heldDeployment.manifest.ID)
 	}
 	return ""
+}
+
+// withoutOwnMarks returns meta without the marks of other tools that trueup itself applied from a manifest.
+func withoutOwnMarks(u *unstructured.Unstructured, meta object.Meta, self string) object.Meta {
+	owners, _ := ownership.Of(u) // Without them every mark counts, which keeps the object.
+	meta = object.Meta{Labels: maps.Clone(meta.Labels), Annotations: maps.Clone(meta.Annotations)}
+	own := func(path field.Path) bool { at := owners.At(path); return len(at) == 1 && at[0].Is(self) }
+	if own(field.Label(object.FluxNameLabel)) {
+		delete(meta.Labels, object.FluxNameLabel)
+	}
+	if own(field.Annotation(object.HelmNameKey)) {
+		delete(meta.Annotations, object.HelmNameKey)
+	}
+	return meta
 }

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -79,8 +80,11 @@ const (
 
 // Differs reports whether the cluster differs from the source and was left so.
 func (r Report) Differs() bool {
-	written := r.Summary[Created] + r.Summary[Configured] + r.Summary[Recreated] + r.Summary[Deleted]
-	return r.Summary[Drifted]+r.Summary[Paused] > 0 || (r.DryRun && written > 0)
+	return r.Summary[Drifted]+r.Summary[Paused] > 0 || (r.DryRun && r.hasWrites())
+}
+
+func (r Report) hasWrites() bool {
+	return r.Summary[Created]+r.Summary[Configured]+r.Summary[Recreated]+r.Summary[Deleted] > 0
 }
 
 func newReport(name string, dryRun bool) Report {
@@ -105,6 +109,30 @@ func (r *Report) fail(err error) {
 		}
 	} else if err != nil && !slices.Contains(r.Errors, err.Error()) {
 		r.Errors = append(r.Errors, err.Error())
+	}
+}
+
+// overlay adds the failures of a newer revision to the report of the one in force.
+func (r *Report) overlay(newer Report) {
+	failures := where(newer.Objects, func(entry Object) bool { return entry.Action == Failed })
+	failed := map[object.ID]bool{}
+	for _, entry := range failures {
+		failed[entry.id()] = true
+	}
+	r.Objects = where(r.Objects, func(entry Object) bool {
+		superseded := failed[entry.id()] && (entry.Action == Skipped || entry.Action == Failed)
+		if superseded {
+			if r.Summary[entry.Action]--; r.Summary[entry.Action] == 0 {
+				delete(r.Summary, entry.Action)
+			}
+		}
+		return !superseded
+	})
+	if r.Objects = append(append([]Object{}, r.Objects...), failures...); len(failures) > 0 {
+		r.Summary[Failed] += len(failures)
+	}
+	for _, message := range newer.Errors {
+		r.fail(errors.New(message))
 	}
 }
 

@@ -12,17 +12,10 @@ import (
 	"go.uber.org/zap/zapcore"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
-	"github.com/trueup-gitops/trueup/internal/redact"
 )
 
-const (
-	fullCheckInterval = time.Hour
-	// saveDelay gathers the inventory changes of a burst of corrections into one write.
-	saveDelay         = time.Second
-	correctionTimeout = time.Minute
-)
+const fullCheckInterval = time.Hour
 
 // running is the part of a set that only Run uses.
 type running struct {
@@ -91,7 +84,7 @@ func (s *set) servePass(full bool) (succeeded bool) {
 	s.count(s.status.endPass(report))
 	snap := s.inForce.Load()
 	level := zapcore.DebugLevel
-	if snap != before || report.Summary[Created]+report.Summary[Configured]+report.Summary[Recreated]+report.Summary[Deleted] > 0 {
+	if snap != before || report.hasWrites() {
 		level = zapcore.InfoLevel
 	}
 	s.log.Log(level, "pass ended", zap.String("revision", report.Revision), zap.Reflect("summary", report.Summary), zap.Duration("took", time.Since(began)))
@@ -138,20 +131,6 @@ func (s *set) watch(ctx context.Context, snapshots ...*snapshot) {
 	s.daemon.watcher.Want(ctx, s.daemon.life, fmt.Sprintf("%p", s), s.kindsOf(manifests))
 }
 
-// lookUp takes the object from the watch cache, and reports whether a watch covers it.
-func (st *step) lookUp() bool {
-	resource, err := st.cluster.Resource(st.manifest.GVK())
-	if st.daemon == nil || err != nil {
-		return false
-	}
-	var watched bool
-	var seen *live.Sighting
-	if seen, watched = st.daemon.watcher.Lookup(resource, st.manifest.ID); watched {
-		st.seen = seen
-	}
-	return watched
-}
-
 func (s *set) trigger() {
 	select {
 	case s.triggered <- struct{}{}:
@@ -167,95 +146,4 @@ func (s *set) triggerIn(delay time.Duration) {
 			return
 		}
 	}
-}
-
-// wakeIn has the object looked at again after delay.
-func (st *step) wakeIn(delay time.Duration) {
-	if st.daemon != nil {
-		st.daemon.queue.AddAfter(task{st.set, st.manifest.ID}, delay)
-	}
-}
-
-// saveSoon has the inventory stored outside a pass.
-func (s *set) saveSoon(urgent bool) {
-	delay := saveDelay
-	if urgent {
-		delay = 0
-	}
-	select {
-	case s.unsaved <- delay:
-	default:
-	}
-}
-
-func (s *set) keepSaved() {
-	var due <-chan time.Time
-	for {
-		select {
-		case <-s.life.Done():
-			if err := s.save(s.life); err != nil {
-				s.log.Warn("cannot store the inventory before stopping", zap.Error(err))
-			}
-			return
-		case delay := <-s.unsaved:
-			if due == nil || delay == 0 {
-				due = time.After(delay)
-			}
-		case <-due:
-			if due = nil; s.deploying.Load() {
-				due = time.After(saveDelay) // The pass stores it at its end.
-			} else if err := s.inventory.Save(s.life); err != nil && s.life.Err() == nil {
-				s.log.Warn("cannot store the inventory; the next pass tries again", zap.Error(err))
-			}
-		}
-	}
-}
-
-// correct handles one object between passes, and reports whether to try again later.
-func (s *set) correct(id object.ID) (retry bool) {
-	t := s.track(id)
-	t.Lock()
-	defer t.Unlock()
-	// Read under the lock, so that a pass which has moved on to another revision is never undone.
-	snap := s.inForce.Load()
-	var st *step
-	if snap != nil && snap.byID[id] != nil {
-		st = s.newStep(snap, snap.byID[id], false)
-	}
-	if st == nil || st.deployment {
-		if t.paused { // Deploying and pruning are for a pass.
-			t.paused = false
-			s.trigger()
-		}
-		return false
-	}
-	if st.lookUp(); t.written != nil && st.seen != nil && st.seen.Before(t.written.ResourceVersion) {
-		st.seen = t.written
-	} else {
-		t.written = nil
-	}
-	if backoff := t.fight.wait(time.Now()); backoff > 0 && !st.converged() && !st.isPaused() {
-		st.wakeIn(backoff)
-		return false
-	}
-	ctx, cancel := context.WithTimeout(s.life, min(correctionTimeout, s.options.Timeout))
-	defer cancel()
-	if st.assess(ctx); st.changes() && s.flux == nil && st.remembered() == nil {
-		// Another process may be deploying this set, or someone may just have paused it.
-		if st.err = s.inventory.Refresh(ctx); st.isDeployment() {
-			return false
-		}
-	}
-	if st.deployment {
-		return false
-	}
-	st.settle(ctx)
-	s.count(s.status.amend(st.entry))
-	if st.entry.Action == Created && st.stage() == object.StageDefinitions {
-		s.trigger() // What it held went with it.
-	}
-	if st.entry.Action == Failed && s.life.Err() == nil {
-		s.log.Error(redact.Printable(st.entry.failure()))
-	}
-	return st.entry.Action == Failed || st.postponed
 }

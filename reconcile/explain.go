@@ -1,0 +1,66 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/field"
+	"github.com/trueup-gitops/trueup/internal/object"
+)
+
+// explained is an error with a fuller message.
+type explained struct {
+	error
+	message string
+}
+
+func (e explained) Error() string { return e.message }
+func (e explained) Unwrap() error { return e.error }
+
+var allocatedPort = regexp.MustCompile(`nodePort: Invalid value: (\d+): provided port is already allocated`)
+
+// explainFailure returns err's message, with the remedy where the server's own words do not suggest one.
+func (st *step) explainFailure(ctx context.Context, err error) string {
+	var done explained
+	switch match := allocatedPort.FindStringSubmatch(err.Error()); {
+	case errors.As(err, &done):
+	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil:
+		return fmt.Sprintf("not done within --timeout %s", st.options.Timeout)
+	case apierrors.IsNotFound(err) && strings.HasPrefix(err.Error(), "namespaces "):
+		return err.Error() + "; create the namespace, or add it to the source"
+	case match != nil:
+		if holder, ok := st.staleServiceOn(ctx, match[1]); ok {
+			return fmt.Sprintf("nodePort %s is held by %s, which has left the source but is pruned only once all else is applied; "+
+				"delete that Service by hand, or remove it in one revision and add this one in the next", match[1], holder)
+		}
+	}
+	return err.Error()
+}
+
+func (st *step) staleServiceOn(ctx context.Context, nodePort string) (object.ID, bool) {
+	for _, record := range st.inventory.All() {
+		if record.GroupKind() != object.Service || st.snap.byID[record.ID] != nil {
+			continue
+		}
+		service, _ := st.cluster.Get(ctx, cluster.Ref{Resource: st.ref.Resource, Namespace: record.Namespace, Name: record.Name})
+		if service == nil {
+			continue
+		}
+		ports, _, _ := unstructured.NestedSlice(service.Object, "spec", "ports")
+		if slices.ContainsFunc(ports, func(port any) bool {
+			held, _ := field.Get(port, field.Named("nodePort"))
+			return fmt.Sprint(held) == nodePort
+		}) {
+			return record.ID, true
+		}
+	}
+	return object.ID{}, false
+}
