@@ -39,6 +39,23 @@ func TestPauseHoldsFluxBack(t *testing.T) {
 	})
 }
 
+func TestHoldOnADepartedObjectIsLiftedAfterARestart(t *testing.T) {
+	besideFlux(t, func(f *fluxWorld) {
+		f.install("", configMap("c", ""), configMap("dropped", ""))
+		d := f.daemon()
+		f.pause("ConfigMap/dropped", "1h")
+		f.await("ConfigMap/dropped", holdPath, "disabled")
+		d.kill()
+		f.publish(configMap("c", ""))
+		f.awaitFlux(apps)
+
+		f.daemon().awaitLog("ConfigMap/"+f.ns+"/dropped", "orphaned")
+		f.expect("ConfigMap/dropped", holdPath, "disabled")
+		f.annotate("ConfigMap/dropped", pauseKey, "1s")
+		f.await("ConfigMap/dropped", "metadata annotations", absent)
+	})
+}
+
 func TestAfterHoldsFluxBack(t *testing.T) {
 	besideFlux(t, func(f *fluxWorld) {
 		f.install("", configMap("c", "a: x"))

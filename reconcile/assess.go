@@ -253,7 +253,7 @@ func (s *set) otherOwner(meta object.Meta, manifest *object.Manifest) (owner str
 		}
 	}
 	if s.flux != nil {
-		if name := meta.Labels[object.FluxNamespaceLabel] + "/" + meta.Labels[object.FluxNameLabel]; name != s.name && meta.Labels[object.FluxNameLabel] != "" {
+		if name := meta.Kustomization(); name != s.name && name != "" {
 			owner = "the Flux Kustomization " + name
 		}
 		return owner, nil

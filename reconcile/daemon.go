@@ -30,6 +30,8 @@ type daemon struct {
 
 	mu   sync.RWMutex
 	sets map[string]*set
+	// holds has the objects that trueup holds Flux back from, with their Kustomizations.
+	holds map[object.ID]string
 	// serving counts the goroutines of the sets.
 	serving sync.WaitGroup
 }
@@ -44,7 +46,7 @@ func (r *Reconciler) lead(ctx context.Context, client *cluster.Client) {
 	e := r.newEngine(client)
 	defer e.events.Close()
 	d := &daemon{
-		engine: e, life: ctx, sets: map[string]*set{}, passSlots: make(chan struct{}, parallelSets),
+		engine: e, life: ctx, sets: map[string]*set{}, holds: map[object.ID]string{}, passSlots: make(chan struct{}, parallelSets),
 		queue: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[task](250*time.Millisecond, 30*time.Second)),
 	}
 	d.watcher = &live.Watcher{Cluster: client, Selector: sourceSelector(r.options), Self: r.options.FieldManager, Log: r.options.Logger, Changed: d.changed}
@@ -111,6 +113,9 @@ func (d *daemon) settled() bool {
 
 // changed queues an object that the watch saw change.
 func (d *daemon) changed(id object.ID, seen *live.Sighting) {
+	if d.options.Flux.enabled() {
+		d.noteHold(id, seen)
+	}
 	for _, s := range d.allSets() {
 		snap := s.inForce.Load()
 		if _, recorded := s.inventory.Get(id); snap == nil || (snap.byID[id] == nil && !recorded) {

@@ -1,9 +1,7 @@
 package reconcile
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -111,50 +109,5 @@ func (s *settling) handOff(ctx context.Context, verdict flux.Verdict) error {
 	s.flux.nudge()
 	s.logDrift("drift handed to Flux", verdict.Reason)
 	s.event(s.ref, s.seen, false, "DriftHandedToFlux", "handed to Flux ("+verdict.Reason+"): "+s.summarise())
-	return nil
-}
-
-// hold is what should become of the annotation that keeps Flux off an object.
-type hold int
-
-const (
-	holdAsItIs hold = iota
-	holdWanted
-	holdLifted
-)
-
-// holdHasRunOut judges a hold when the drift behind it cannot be planned. After a restart its end is unknown,
-// so it then lasts as long as a pause may.
-func (st *step) holdHasRunOut() bool {
-	return time.Now().After(cmp.Or(st.track.heldUntil, st.driftedSince().Add(st.options.MaxPause)))
-}
-
-// tendHold sets or lifts trueup's hold on Flux. A hold that someone else set is never touched.
-func (s *settling) tendHold(ctx context.Context) error {
-	for attempt := 1; s.seen != nil && !s.options.DryRun; attempt++ {
-		s.track.held.Store(s.seen.HoldIsOurs)
-		_, marked := s.seen.Annotations[object.HeldSinceKey]
-		var edit map[string]any
-		switch {
-		case s.hold == holdWanted && s.mayAnnotate() && !s.seen.Is(object.FluxReconcileKey, object.Disabled):
-			edit = map[string]any{object.FluxReconcileKey: object.Disabled, object.HeldSinceKey: s.driftedSince().Format(time.RFC3339Nano)}
-		case s.hold == holdLifted && s.seen.HoldIsOurs:
-			edit = map[string]any{object.FluxReconcileKey: nil, object.HeldSinceKey: nil}
-		case s.hold == holdLifted && marked:
-			edit = map[string]any{object.HeldSinceKey: nil}
-		default:
-			return nil
-		}
-		err := s.annotate(ctx, edit)
-		if err == nil && s.hold == holdLifted {
-			s.flux.nudge() // Lifting triggers nothing, and Flux may have skipped a deployment.
-		}
-		if errors.Is(err, apply.ErrStale) && attempt < maxAttempts {
-			err = s.reread(ctx)
-		}
-		if err != nil {
-			return err
-		}
-	}
 	return nil
 }

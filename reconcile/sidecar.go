@@ -181,7 +181,8 @@ func (p *fluxProvider) snapshotOf(ctx context.Context, render *flux.Render) (*sn
 			return nil, err
 		}
 	}
-	if before != nil && before.render == render && !before.unplaced {
+	held := p.daemon.heldFor(p.name)
+	if before != nil && before.render == render && !before.unplaced && !slices.ContainsFunc(held, func(m *object.Manifest) bool { return before.byID[m.ID] == nil }) {
 		return before, nil
 	}
 	planner := &apply.Planner{Cluster: p.cluster, Rules: ownership.NewRules(flux.Manager, p.options.OverrideManagers), BesideFlux: true}
@@ -199,25 +200,16 @@ func (p *fluxProvider) snapshotOf(ctx context.Context, render *flux.Render) (*sn
 		snap.warnings = append(snap.warnings, render.Blind+"; drift is judged by ownership alone, and its correction is handed to Flux")
 	}
 	if before != nil {
-		p.carryOver(before, snap)
-	}
-	return snap, nil
-}
-
-// carryOver forgets the objects that have left, but for those that trueup still holds.
-func (p *fluxProvider) carryOver(before, snap *snapshot) {
-	snap.departed = map[object.ID]bool{}
-	for _, m := range before.manifests {
-		switch {
-		case snap.byID[m.ID] != nil:
-		case p.track(m.ID).held.Load():
-			snap.departed[m.ID], snap.byID[m.ID] = true, object.Opaque(m.ID, m.Version)
-			snap.manifests = append(snap.manifests, snap.byID[m.ID])
-			snap.warnings = append(snap.warnings, fmt.Sprintf("%s left the source while trueup held Flux back, so Flux has orphaned it; delete it by hand", m.ID))
-		default:
-			p.inventory.Drop(m.ID)
+		for _, m := range before.manifests {
+			if p.track(m.ID).held.Load() {
+				held = append(held, object.Opaque(m.ID, m.Version))
+			} else if snap.byID[m.ID] == nil {
+				p.inventory.Drop(m.ID)
+			}
 		}
 	}
+	snap.keepDeparted(held)
+	return snap, nil
 }
 
 // nudge has Flux asked to reconcile.

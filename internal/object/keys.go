@@ -70,6 +70,14 @@ func (m Meta) Value(key string) string {
 	return m.Labels[key]
 }
 
+// Kustomization returns namespace/name of the Flux Kustomization whose labels the object has, or "".
+func (m Meta) Kustomization() string {
+	if m.Labels[FluxNameLabel] == "" {
+		return ""
+	}
+	return m.Labels[FluxNamespaceLabel] + "/" + m.Labels[FluxNameLabel]
+}
+
 // Steering returns only the keys that trueup acts on.
 func (m Meta) Steering() Meta {
 	return Meta{Labels: steering(m.Labels), Annotations: steering(m.Annotations)}
