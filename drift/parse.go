@@ -104,7 +104,8 @@ func (m *match) read(node *yaml.Node) error {
 		return scalar(func(text string) error { *pattern = &text; return checkGlob(text) })
 	}
 	return mapping(node, map[string]reader{
-		"group": into(&m.group), "kind": into(&m.kind), "namespace": into(&m.namespace), "name": into(&m.name), "manager": into(&m.manager),
+		"group": into(&m.group), "namespace": into(&m.namespace), "name": into(&m.name), "manager": into(&m.manager),
+		"kind": scalar(func(text string) error { m.kind = new(strings.ToLower(text)); return checkGlob(text) }),
 		"labels": func(node *yaml.Node) error {
 			if node.Kind == yaml.MappingNode {
 				return document.Errorf(node.Line, `labels is a selector in one string, such as "tier=db,env!=dev"`)

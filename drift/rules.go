@@ -59,7 +59,7 @@ func (m match) object(d Drift) bool {
 	if !grouped {
 		group = ""
 	}
-	return glob(m.group, group) && glob(m.kind, d.Kind) && glob(m.namespace, d.Namespace) && glob(m.name, d.Name) &&
+	return glob(m.group, group) && glob(m.kind, strings.ToLower(d.Kind)) && glob(m.namespace, d.Namespace) && glob(m.name, d.Name) &&
 		(m.labels == nil || m.labels.Matches(labels.Set(d.Labels)))
 }
 

@@ -42,6 +42,9 @@ func TestExampleRules(t *testing.T) {
 			t.Errorf("case %d: %+v, %v", i, got, err)
 		}
 	}
+	if paths, _ := rules.Ignored(Drift{Kind: "deployment"}); len(paths) != 1 {
+		t.Error("the letter case of a kind must not matter")
+	}
 	if paths, managers := rules.Ignored(Drift{Kind: "Deployment"}); !slices.Equal(paths, []string{".spec.replicas"}) || !slices.Equal(managers, []string{"vpa-updater"}) {
 		t.Error(paths, managers)
 	}

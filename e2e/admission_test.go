@@ -112,6 +112,11 @@ func TestAutoscalerKeepsItsReplicas(t *testing.T) {
 	w.expect("Deployment/web", "spec replicas", "7")
 	w.manifests(deployment("web", "replicas: 2,", ""), autoscaler)
 	w.once("--dry-run").exits(1).says("sets replicas, and so does the autoscaler")
+
+	w.deploy(deployment("web", "replicas: 3,", ""))
+	w.manifests(deployment("web", "", ""), autoscaler)
+	w.converge()
+	w.expect("Deployment/web", "spec replicas", "3")
 }
 
 func TestAggregatedRulesStay(t *testing.T) {

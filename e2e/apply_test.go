@@ -86,6 +86,27 @@ func TestInvalidObjectInANewNamespaceStopsTheRest(t *testing.T) {
 	w.expectGone("ConfigMap/$NS-new/c")
 }
 
+func TestSchemaIsCheckedBeforeTheNamespaceExists(t *testing.T) {
+	w := newWorld(t)
+	w.manifests(namespace("$NS-new"), service("s, namespace: $NS-new", "prots: []"),
+		deployment("web, namespace: $NS-new", "", "env: [{name: A, value: 80}, {name: B, value: true}],"))
+	for _, args := range [][]string{{"--dry-run"}, nil} {
+		w.refuses(args, ".spec.prots: field not declared", `[name=\"A\"].value must be a string; put its value in quotes; .spec`).neverSays("valueUnstructured")
+	}
+}
+
+func TestDroppedFieldsThatTheServerWouldKeep(t *testing.T) {
+	w := newWorld(t)
+	const podSpec = "spec template spec "
+	for _, key := range []string{"serviceAccountName", "serviceAccount"} {
+		w.deploy(strings.Replace(deployment("web", "", ""), "containers:", key+": admin, containers:", 1), service("s", "clusterIP: None"))
+		w.expect("Deployment/web", podSpec+"serviceAccountName", "admin")
+		w.manifests(deployment("web", "", ""), service("s", "ports: [{port: 80}]"))
+		w.converge().says("stays headless")
+		w.expect("Deployment/web", podSpec+"serviceAccountName", absent)
+	}
+}
+
 func TestMisspeltField(t *testing.T) {
 	w := newWorld(t)
 	w.manifests(deployment("web", "replica: 3,", "ports: [{containerPort: 80, nome: x}],"))

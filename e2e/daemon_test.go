@@ -194,6 +194,33 @@ func TestLastGoodRevisionStaysInForce(t *testing.T) {
 	}
 }
 
+func TestRevisionThatStopsHalfwayLeavesNothingUnguarded(t *testing.T) {
+	w := newWorld(t)
+	git := w.git()
+	role := func(label string) string { return manifest("ClusterRole", "$NS, labels: {a: "+label+"}", "") }
+	git.manifests(role("one"), configMap("c", "a: one"), configMap("old", "a: one"))
+	d := w.daemon("--interval=300ms")
+	git.manifests(role("two"), configMap("c", "a: two"), namespace("$NS-new"), service("bad, namespace: $NS-new", "ports: []"))
+	for restart := range 2 {
+		d.awaitLog(`"level":"error"`, "Service/")
+		w.edit("node-fetch", "ClusterRole/$NS", `{metadata: {labels: {a: edited}}}`)
+		w.edit("node-fetch", "ConfigMap/c", `{data: {a: edited}}`)
+		w.remove("ConfigMap/old")
+		w.await("ClusterRole/$NS", "metadata labels a", "two")
+		w.await("ConfigMap/c", "data a", "one")
+		w.await("ConfigMap/old", "data a", "one")
+		if restart == 0 {
+			d.stop()
+			check(t, os.RemoveAll(w.home+"/.cache"))
+			d = w.daemon("--interval=300ms")
+		}
+	}
+	git.manifests(role("two"), configMap("c", "a: two"), namespace("$NS-new"))
+	w.await("ConfigMap/c", "data a", "two")
+	w.await("ConfigMap/old", "kind", absent)
+	w.stays("ConfigMap/c", "data a", "two")
+}
+
 func TestOneStuckObjectHoldsUpNoOther(t *testing.T) {
 	w := newWorld(t)
 	stuck, release := make(chan struct{}, 100), make(chan struct{})

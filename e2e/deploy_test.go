@@ -80,7 +80,7 @@ func TestPreviewAccountCanOnlyPreview(t *testing.T) {
 	w.kubectl("apply", "-f", w.overlay(files{"kustomization.yaml": "namespace: $NS\nresources: [deploy/preview]"}))
 	w.useToken(w.kubectl("create", "token", "trueup-preview"))
 	w.edit("node-fetch", "Deployment/web", swapProbe)
-	w.manifests(deployment("web", "", httpProbe), job("j", "", "two"), secret("new", ""))
+	w.manifests(deployment("web", "", httpProbe), job("j", "", "two"), secret("new", ""), namespace("$NS"))
 	eventually(t, "the policy is in force", func() bool {
 		probe := w.start(must(rig.Asset("kubectl"))(t), "create", "configmap", "probe")
 		return probe.status() != 0 && strings.Contains(probe.output(), "may only make dry runs")

@@ -255,6 +255,46 @@ func TestUnreadablePauseSaysHowToWriteIt(t *testing.T) {
 	w.await("ConfigMap/c", "data a", "x")
 }
 
+func TestUnreadableValueDoesNotEndARunningPause(t *testing.T) {
+	w := newWorld(t)
+	w.manifests(configMap("c", "a: x"))
+	w.daemon()
+	for _, address := range []string{"ConfigMap/c", inventory} {
+		w.pause(address, "1h")
+		until := w.value(address, pausePath)
+		w.edit("node-fetch", "ConfigMap/c", `{data: {a: fix}}`)
+		w.annotate(address, pauseKey, "1d")
+		w.awaitEvent(w.get(address).GetName(), "Warning InvalidPause", `"1d"`, "paused until "+until)
+		w.await(address, pausePath, until)
+		w.stays("ConfigMap/c", "data a", "fix")
+		w.annotate(address, pauseKey, "null")
+		w.await("ConfigMap/c", "data a", "x")
+	}
+	w.awaitEvent("c", "PauseEnded", "was removed")
+}
+
+func TestPauseExcusesACollisionButNoInvalidManifest(t *testing.T) {
+	w := newWorld(t)
+	w.deploy(deployment("web", "", httpProbe), configMap("c", "a: one"))
+	w.annotate("Deployment/web", pauseKey, "1h")
+	w.edit("somebody", "Deployment/web", swapProbe)
+	for why, spec := range map[string]string{"not declared in schema": "replica: 2,", "greater than or equal to 0": "replicas: -1,"} {
+		w.manifests(deployment("web", spec, httpProbe), configMap("c", "a: two"))
+		w.refuses(nil, why).did(reconcile.Failed, "Deployment/web")
+	}
+	w.manifests(deployment("web", "replicas: 2,", httpProbe), configMap("c", "a: two"))
+	w.once().exits(1).says("will fail when the pause ends", "--override-manager=somebody").did(reconcile.Paused, "Deployment/web")
+	w.expect("ConfigMap/c", "data a", "two")
+}
+
+func TestFixThatADeploymentOverwritesIsInTheLog(t *testing.T) {
+	w := newWorld(t)
+	w.deploy(configMap("c", "a: x, b: one"))
+	w.edit("kubectl-edit", "ConfigMap/c", `{data: {a: fix}}`)
+	w.manifests(configMap("c", "a: x, b: two"))
+	w.daemon().awaitLog("edit overwritten by a deployment", `"restorePatch":[{"value":"fix","op":"replace","path":"/data/a"}]`)
+}
+
 func TestFightBacksOffAndRecovers(t *testing.T) {
 	for name, field := range map[string]string{"changed field": "a", "added field": "added"} {
 		t.Run(name, func(t *testing.T) {

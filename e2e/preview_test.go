@@ -223,6 +223,7 @@ func TestSecretValuesAppearNowhere(t *testing.T) {
 
 	for says, broken := range map[string]files{
 		".stringData.pin must be a string": {"app.yaml": secret("s", "pin: "+number+", a: "+marker)},
+		"a key of .stringData is invalid":  {"app.yaml": secret("s", "pw:"+marker)},
 		".data.a is not base64":            {"app.yaml": manifest("Secret", "s", "data: {a: "+marker+"}")},
 		"denied the request":               {"app.yaml": secret("echoed", "a: "+marker+"-echoed")},
 		"app.yaml:4: invalid YAML":         {"app.yaml": secret("s", "a: *"+marker)},

@@ -130,6 +130,19 @@ func TestSOPS(t *testing.T) {
 	w.converge().neverSays(plaintext).did(reconcile.Deleted, "ConfigMap/c")
 }
 
+func TestHelmsHooksAndKeepPolicy(t *testing.T) {
+	w := newWorld(t)
+	hook := func(name, events string) string {
+		return job(name+", annotations: {helm.sh/hook: '"+events+"'}", "", "one")
+	}
+	w.manifests(hook("migrate", "pre-install,pre-upgrade"), hook("drop", "pre-delete"), hook("check", "test"), claim("data, annotations: {helm.sh/resource-policy: keep}", ""))
+	w.converge().says("Helm creates it only for pre-delete").did(reconcile.Created, "Job/migrate")
+	w.expectGone("Job/drop", "Job/check")
+	w.keeps("PersistentVolumeClaim/data")
+	w.manifests(configMap("c", ""))
+	w.converge().says("helm.sh/resource-policy: keep").did(reconcile.Deleted, "Job/migrate")
+}
+
 func TestOutputOfOtherTools(t *testing.T) {
 	w := newWorld(t)
 	tool(t, w.home, nil, "helm", "create", "chart")

@@ -50,10 +50,14 @@ type step struct {
 	plan        *apply.Plan
 	owned       []field.Path
 	err         error
+	// invalid is set if a paused object's error is its manifest's own fault, which the pause does not excuse.
+	invalid bool
 	// awaits is what must be written before the server can validate the object. The plan is an estimate until then.
 	awaits *step
 
 	entry Object
+	// attempted is set once a write may have reached the server.
+	attempted bool
 	// postponed is set if the object had to wait for Flux.
 	postponed bool
 }
@@ -153,8 +157,7 @@ func (st *step) assess(ctx context.Context) {
 
 func (st *step) examine(ctx context.Context) (err error) {
 	st.plan, st.skip, st.untouchable, st.awaits, st.deployment = nil, "", true, nil, st.isDeployment()
-	if key := st.manifest.OptOut(); key != "" {
-		st.skip = "the manifest has " + key
+	if st.skip = st.notWanted(); st.skip != "" {
 		return nil
 	}
 	if st.flux != nil && st.flux.phase().Course == flux.Abstain {
@@ -194,6 +197,17 @@ func (st *step) examine(ctx context.Context) (err error) {
 		return err
 	}
 	return st.makePlan(ctx)
+}
+
+// notWanted says why the manifest is not to be applied, or "".
+func (st *step) notWanted() string {
+	if key := st.manifest.OptOut(); key != "" {
+		return "the manifest has " + key
+	}
+	if st.flux == nil && st.manifest.IsIdleHook() {
+		return fmt.Sprintf("Helm creates it only for %s; remove %s to have it applied", st.manifest.Annotations[object.HelmHookKey], object.HelmHookKey)
+	}
+	return ""
 }
 
 // screen settles what needs no plan: objects that opt out, are another's, or are going away.
@@ -279,6 +293,7 @@ func (st *step) request() apply.Request {
 	}
 	if st.seen != nil && st.flux == nil {
 		_, request.Disown = st.otherOwner(st.seen.Meta, st.manifest)
+		request.Autoscaled = st.snap.autoscaled[st.manifest.ID]
 		request.FirstContact = !st.options.Adopt && record.UID != st.seen.UID && !st.labelled(st.seen.Meta)
 	}
 	return request

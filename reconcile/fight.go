@@ -7,9 +7,11 @@ import (
 )
 
 const (
-	// A fight begins with fightWrites writes to one object within fightWindow.
-	fightWrites = 8
+	// A fight begins with fightCount corrections of one object within fightWindow, or that many writes within
+	// fightBurst. A takeover is two writes, and a person's edits must not count double.
+	fightCount  = 8
 	fightWindow = 30 * time.Second
+	fightBurst  = 10 * time.Second
 	// It ends when a correction has stood for fightCalm.
 	fightCalm       = 10 * time.Second
 	firstFightDelay = 2 * time.Second
@@ -18,8 +20,8 @@ const (
 
 // fight spaces out the corrections of an object that another writer keeps changing back.
 type fight struct {
-	recent []time.Time
-	last   time.Time
+	corrections, writes []time.Time
+	last                time.Time
 	// delay is zero unless there is a fight.
 	delay time.Duration
 }
@@ -39,12 +41,17 @@ func (f *fight) wrote(now time.Time, writes int) (began bool) {
 		}
 		return false
 	}
-	f.recent = slices.DeleteFunc(f.recent, func(at time.Time) bool { return now.Sub(at) > fightWindow })
-	f.recent = append(f.recent, slices.Repeat([]time.Time{now}, writes)...)
-	if len(f.recent) >= fightWrites {
-		f.recent, f.delay = nil, firstFightDelay
+	f.corrections, f.writes = tally(f.corrections, now, 1, fightWindow), tally(f.writes, now, writes, fightBurst)
+	if max(len(f.corrections), len(f.writes)) >= fightCount {
+		f.corrections, f.writes, f.delay = nil, nil, firstFightDelay
 	}
 	return f.active()
+}
+
+// tally adds count times now, and forgets what lies further back than window.
+func tally(times []time.Time, now time.Time, count int, window time.Duration) []time.Time {
+	times = slices.DeleteFunc(times, func(at time.Time) bool { return now.Sub(at) > window })
+	return append(times, slices.Repeat([]time.Time{now}, count)...)
 }
 
 // calm is told that the object matches, and reports whether that ends a fight.

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,10 @@ type pass struct {
 	refused bool
 	// withheld says why the remaining deployments are not made.
 	withheld string
+	// marked has the objects that this pass, and none before it, marked as being deployed or pruned.
+	marked []object.ID
+	// previous is the revision that was in force before.
+	previous string
 }
 
 func (s *set) newPass(snap *snapshot, full bool) *pass {
@@ -55,7 +60,7 @@ func (p *pass) run(ctx context.Context) Report {
 	}
 	if p.driftOnly {
 		for _, st := range where(p.steps, func(st *step) bool { return st.deployment }) {
-			st.withhold("not applied, as its revision is not in force")
+			st.withhold("not applied, because of the errors in its revision")
 		}
 	}
 	p.watch(ctx, p.snap, p.inForce.Load())
@@ -76,6 +81,7 @@ func (p *pass) run(ctx context.Context) Report {
 	}
 
 	p.write(ctx)
+	p.noteHalfway(ctx)
 	pruned := p.prune(ctx)
 	p.report.fail(p.save(ctx))
 	p.conclude(pruned)
@@ -149,19 +155,22 @@ func (p *pass) plan(ctx context.Context) {
 	open := where(p.steps, (*step).pending)
 	each(p.engine, "planning", where(open, isDefinition), func(st *step) { st.assess(ctx) })
 	each(p.engine, "planning", where(open, func(st *step) bool { return !isDefinition(st) }), func(st *step) {
-		if prerequisite := p.missingHome(st); prerequisite != nil && st.manifest.OptOut() == "" {
-			st.await(ctx, prerequisite)
+		if prerequisite := p.missingHome(st); prerequisite != nil && st.notWanted() == "" {
+			st.awaitHome(ctx, prerequisite)
 		} else {
 			st.assess(ctx)
 		}
 	})
 	p.deferFailures(ctx, open)
+	for _, st := range where(open, func(st *step) bool { return st.deployment && st.err != nil && st.isPaused() }) {
+		st.invalid = st.reread(ctx) == nil && p.snap.planner.IsInvalid(ctx, st.request(), st.err)
+	}
 }
 
 // anyRefused reports whether the dry-run refused a deployment among steps.
 func anyRefused(steps []*step) bool {
 	return slices.ContainsFunc(steps, func(st *step) bool {
-		return st.deployment && st.pending() && st.err != nil && !errors.Is(st.err, errDeleting) && !st.isPaused()
+		return st.deployment && st.pending() && st.err != nil && !errors.Is(st.err, errDeleting) && (st.invalid || !st.isPaused())
 	})
 }
 
@@ -190,31 +199,55 @@ func (p *pass) begin(ctx context.Context) error {
 		if home := p.byID[p.homeID()]; home != nil && home.seen == nil && p.inventory.Head() == nil {
 			home.lockAndSettle(ctx)
 		}
-		mark := func(record *inventory.Record) { record.Deploying = true }
-		marked := false
+		mustSave := len(p.stale) > 0
 		for _, st := range p.steps {
 			if st.pending() && st.deployment && st.changes() && !st.isPaused() {
-				p.inventory.Update(st.manifest.ID, mark)
-				marked = true
+				p.mark(st.manifest.ID)
+				mustSave = true
 			}
 			// Noted here, as an object that is skipped or paused never gets the annotation.
 			if record, recorded := p.inventory.Get(st.manifest.ID); recorded && record.Protected != (st.manifest.Protection() != "") {
-				marked = p.inventory.Update(record.ID, func(record *inventory.Record) { record.Protected = !record.Protected }) || marked
+				p.inventory.Update(record.ID, func(record *inventory.Record) { record.Protected = !record.Protected })
+				mustSave = true
 			}
 		}
 		for _, record := range p.stale {
-			marked = p.inventory.Update(record.ID, mark) || marked
+			p.mark(record.ID)
 		}
-		previous := p.inventory.Revision()
-		if p.inventory.SetRevision(p.snap.revision); marked || len(p.stale) > 0 {
+		p.previous = p.inventory.Revision()
+		if p.inventory.SetRevision(p.snap.revision); mustSave {
 			if err := p.inventory.Save(ctx); err != nil {
-				p.inventory.SetRevision(previous)
+				p.inventory.SetRevision(p.previous)
 				return err
 			}
 		}
 	}
 	p.inForce.Store(p.snap)
 	return nil
+}
+
+func (p *pass) mark(id object.ID) {
+	if p.inventory.Update(id, func(record *inventory.Record) { record.Deploying = true }) {
+		p.marked = append(p.marked, id)
+	}
+}
+
+// noteHalfway records whether the revision stopped halfway. If so, the objects that it never reached are unmarked,
+// so that they are guarded as they were last applied.
+func (p *pass) noteHalfway(ctx context.Context) {
+	switch {
+	case p.flux != nil || p.options.DryRun || p.driftOnly:
+	case p.withheld == "":
+		p.inventory.SetEarlier("")
+	// The marks stay if another run has begun meanwhile, as it relies on them.
+	case p.inventory.Refresh(ctx) == nil && p.inventory.Revision() == p.snap.revision:
+		p.inventory.SetEarlier(cmp.Or(p.inventory.Earlier(), p.previous))
+		for _, id := range p.marked {
+			if st := p.byID[id]; st == nil || !st.attempted {
+				p.inventory.Update(id, func(record *inventory.Record) { record.Deploying = false })
+			}
+		}
+	}
 }
 
 func (st *step) lockAndSettle(ctx context.Context) {

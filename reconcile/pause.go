@@ -32,6 +32,14 @@ type pause struct {
 	fault string
 }
 
+// orRunning lets a running pause outlast an unreadable value that was meant to extend it, and writes its end back.
+func (p pause) orRunning(running pause, now time.Time) pause {
+	if p.fault == "" || !running.until.After(now) {
+		return p
+	}
+	return pause{until: running.until, reason: running.reason, fault: p.fault, edit: map[string]any{object.PauseKey: timestamp(running.until)}}
+}
+
 func (p pause) active() bool { return !p.until.IsZero() }
 
 func (p pause) String() string {
@@ -64,7 +72,7 @@ func readPause(annotations map[string]string, setAt, now time.Time, limit time.D
 	if !written {
 		length, err := time.ParseDuration(strings.TrimSpace(value))
 		if err != nil || length < 0 {
-			return pause{fault: fmt.Sprintf("%s=%q cannot be read, so nothing is paused; write a duration such as 30m or 2h, or an RFC 3339 time such as %s",
+			return pause{fault: fmt.Sprintf("%s=%q cannot be read, and has no effect; write a duration such as 30m or 2h, or an RFC 3339 time such as %s",
 				object.PauseKey, redact.Shorten(value, 64), timestamp(start.Truncate(time.Hour).Add(time.Hour)))}
 		}
 		until = start.Add(length)
@@ -93,15 +101,19 @@ func earlier(a, b time.Time) time.Time {
 
 // ownPause returns an object's own pause. One that went with a deleted object is still in the record.
 func (s *set) ownPause(id object.ID, seen *live.Sighting) pause {
+	now := time.Now()
+	record, _ := s.inventory.Get(id)
+	var running pause
+	if s.options.MaxPause > 0 && now.Before(record.PausedUntil) {
+		running = pause{until: record.PausedUntil, reason: record.PauseReason}
+	}
 	if seen != nil {
 		if _, annotated := seen.Annotations[object.PauseKey]; annotated {
-			return readPause(seen.Annotations, seen.PauseSetAt, time.Now(), s.options.MaxPause)
+			return readPause(seen.Annotations, seen.PauseSetAt, now, s.options.MaxPause).orRunning(running, now)
 		}
 	}
-	record, _ := s.inventory.Get(id)
-	gone := seen == nil || (record.UID != "" && seen.UID != record.UID)
-	if gone && s.options.MaxPause > 0 && time.Now().Before(record.PausedUntil) {
-		return pause{until: record.PausedUntil, reason: record.PauseReason}
+	if gone := seen == nil || (record.UID != "" && seen.UID != record.UID); gone {
+		return running
 	}
 	return pause{}
 }
@@ -136,8 +148,10 @@ func (s *settling) tendPause(ctx context.Context) (pause, error) {
 			return own, err
 		}
 		if !own.active() {
-			s.track.heldUntil = time.Now()
+			s.track.heldUntil, s.track.ownPause = time.Now(), false
 			s.announce(false, "PauseEnded", "the pause has ended, and its annotation is removed")
+		} else if own.fault != "" {
+			s.announce(true, "InvalidPause", own.fault+"; the object stays "+own.String())
 		}
 		return own, errAgain
 	}
@@ -159,11 +173,14 @@ func (s *settling) tendPause(ctx context.Context) (pause, error) {
 	} else if notice != s.track.pauseNotice && notice != "" {
 		s.announce(true, "InvalidPause", notice)
 	}
+	if s.track.ownPause && !own.active() {
+		s.announce(false, "PauseEnded", "the pause has ended: it ran out, or its annotation was removed, as kubectl replace does")
+	}
 	covering := s.withSetPause(own)
 	if s.track.paused && !covering.active() {
 		s.track.heldUntil = time.Now()
 	}
-	s.track.pauseNotice, s.track.paused = notice, covering.active()
+	s.track.pauseNotice, s.track.paused, s.track.ownPause = notice, covering.active(), own.active()
 	if own.active() {
 		s.wakeIn(time.Until(own.until))
 	}
@@ -205,6 +222,15 @@ func annotate(ctx context.Context, client *cluster.Client, ref cluster.Ref, seen
 type carrier struct {
 	of   *unstructured.Unstructured
 	seen *live.Sighting
+	// before is the pause as of the version before.
+	before pause
+}
+
+func (c *carrier) pause(limit time.Duration) pause {
+	now := time.Now()
+	p := readPause(c.seen.Annotations, c.seen.PauseSetAt, now, limit).orRunning(c.before, now)
+	p.ofSet = true
+	return p
 }
 
 func (s *set) setPause() (pause, *live.Sighting) {
@@ -214,12 +240,14 @@ func (s *set) setPause() (pause, *live.Sighting) {
 	}
 	known := s.carrier.Load()
 	if known == nil || known.of != u {
-		known = &carrier{of: u, seen: live.Sight(u, s.self)}
+		latest := &carrier{of: u, seen: live.Sight(u, s.self)}
+		if known != nil {
+			latest.before = known.pause(s.options.MaxPause)
+		}
+		known = latest
 		s.carrier.Store(known)
 	}
-	p := readPause(known.seen.Annotations, known.seen.PauseSetAt, time.Now(), s.options.MaxPause)
-	p.ofSet = true
-	return p, known.seen
+	return known.pause(s.options.MaxPause), known.seen
 }
 
 // tendSetPause keeps the annotation that pauses the whole set up to date, and returns what there is to say about it.
@@ -242,11 +270,14 @@ func (s *set) tendSetPause(ctx context.Context) (notice string) {
 	}
 	notice, reason := p.fault, "InvalidPause"
 	if p.active() {
-		notice, reason = p.String(), "Paused"
-		s.triggerIn(time.Until(p.until))
+		if s.triggerIn(time.Until(p.until)); p.fault == "" {
+			notice, reason = p.String(), "Paused"
+		} else {
+			notice += "; " + p.String()
+		}
 	}
 	if notice != "" && notice != s.setPauseNotice {
-		s.event(ref, seen, !p.active(), reason, notice)
+		s.event(ref, seen, p.fault != "", reason, notice)
 	}
 	s.setPauseNotice = notice
 	return notice

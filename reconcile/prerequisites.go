@@ -54,6 +54,15 @@ func (st *step) await(ctx context.Context, prerequisite *step) {
 	st.awaits, st.untouchable, st.object = prerequisite, false, nil
 }
 
+// awaitHome is await for an object whose Namespace or CRD is yet to be created.
+func (st *step) awaitHome(ctx context.Context, home *step) {
+	if st.await(ctx, home); st.err == nil && home.manifest.GroupKind() == object.Namespace {
+		if st.err = st.snap.planner.CheckSchema(ctx, st.plan); st.err != nil {
+			st.plan, st.awaits = nil, nil
+		}
+	}
+}
+
 // deferFailures lets those failed steps wait whose error an object that is still to be written may cure.
 func (p *pass) deferFailures(ctx context.Context, steps []*step) {
 	failed := where(steps, func(st *step) bool { return st.err != nil })
@@ -73,6 +82,7 @@ func (p *pass) deferFailures(ctx context.Context, steps []*step) {
 var (
 	accessDenied = regexp.MustCompile(`cannot \w+ resource`)
 	failedHook   = regexp.MustCompile(`failed calling webhook "([^"]+)"`)
+	objectName   = regexp.MustCompile(`\w([\w.:-]*\w)?`)
 )
 
 func (p *pass) cureFor(st *step, coming []*step) *step {
@@ -84,9 +94,11 @@ func (p *pass) cureFor(st *step, coming []*step) *step {
 	if accessDenied.MatchString(message) || (st.untouchable && st.ref.Name != "") {
 		return nil
 	}
+	// The message begins by naming the object itself.
+	named := objectName.FindAllString(strings.Replace(message, `"`+st.manifest.Name+`" is forbidden`, "", 1), -1)
 	for _, candidate := range coming {
 		id := candidate.manifest.ID
-		names := strings.Contains(message, id.Name) &&
+		names := slices.Contains(named, id.Name) &&
 			(apierrors.IsNotFound(st.err) || (apierrors.IsForbidden(st.err) && strings.Contains(strings.ToLower(message), strings.ToLower(id.Kind))))
 		if candidate.stage() < st.stage() && (names || id == p.snap.defined[st.manifest.GroupKind()].crd && p.hasDefinedVersion(st.manifest)) {
 			return candidate

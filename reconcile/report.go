@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -109,30 +108,6 @@ func (r *Report) fail(err error) {
 		}
 	} else if err != nil && !slices.Contains(r.Errors, err.Error()) {
 		r.Errors = append(r.Errors, err.Error())
-	}
-}
-
-// overlay adds the failures of a newer revision to the report of the one in force.
-func (r *Report) overlay(newer Report) {
-	failures := where(newer.Objects, func(entry Object) bool { return entry.Action == Failed })
-	failed := map[object.ID]bool{}
-	for _, entry := range failures {
-		failed[entry.id()] = true
-	}
-	r.Objects = where(r.Objects, func(entry Object) bool {
-		superseded := failed[entry.id()] && (entry.Action == Skipped || entry.Action == Failed)
-		if superseded {
-			if r.Summary[entry.Action]--; r.Summary[entry.Action] == 0 {
-				delete(r.Summary, entry.Action)
-			}
-		}
-		return !superseded
-	})
-	if r.Objects = append(append([]Object{}, r.Objects...), failures...); len(failures) > 0 {
-		r.Summary[Failed] += len(failures)
-	}
-	for _, message := range newer.Errors {
-		r.fail(errors.New(message))
 	}
 }
 

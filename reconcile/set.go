@@ -73,8 +73,9 @@ type track struct {
 
 	// detected, announced and pauseNotice keep the same thing from being said twice.
 	detected, announced, pauseNotice string
-	paused                           bool
-	fight                            fight
+	// paused is set while any pause covers the object, and ownPause while its own does.
+	paused, ownPause bool
+	fight            fight
 	// heldUntil is when the reason for a hold on Flux ends, if that is known.
 	heldUntil time.Time
 	handedOff handOff

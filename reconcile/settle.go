@@ -169,6 +169,8 @@ func (s *settling) standBack(p pause) {
 		return
 	case s.err == nil && !s.deployment:
 		s.noteDetection(p.String())
+	case s.err != nil && s.deployment:
+		s.warn("as the object is now, its deployment will fail when the pause ends: " + s.err.Error())
 	}
 	s.hold = holdWanted
 	s.leave(Paused, p.String())
@@ -334,6 +336,7 @@ func (s *settling) write(ctx context.Context) error {
 		s.leave(action, reason)
 		return nil
 	}
+	s.attempted = true
 	result, err := s.snap.planner.Execute(ctx, s.plan)
 	s.wrote(result)
 	if result.TookOver && s.committed == nil {
@@ -354,6 +357,8 @@ func (s *settling) write(ctx context.Context) error {
 	s.conclude(action, reason)
 	if !s.deployment && s.plan.Action != apply.Reassign {
 		s.announceCorrection()
+	} else if s.entry.RestorePatch != nil {
+		s.logDrift("edit overwritten by a deployment", "deploy")
 	}
 	s.converge(result.Memory)
 	return nil

@@ -26,6 +26,10 @@ type snapshot struct {
 	planner  *apply.Planner
 	// unplaced is set if some kind is unknown, so that its objects may be in the wrong namespace.
 	unplaced bool
+	// autoscaled has the objects whose replicas the snapshot leaves to one of its autoscalers.
+	autoscaled map[object.ID]bool
+	// mixedFrom is the revision that stopped halfway, if this is that one with older manifests mixed in.
+	mixedFrom *snapshot
 	// render is set beside Flux.
 	render *flux.Render
 	// departed has the objects that left the Kustomization while held, and stay only to have the hold lifted.
@@ -69,7 +73,7 @@ func (e *engine) newSnapshot(revision string, manifests []*object.Manifest, plan
 		snap.manifests = append(snap.manifests, m)
 	}
 	slices.SortFunc(snap.manifests, func(a, b *object.Manifest) int { return object.Compare(a.ID, b.ID) })
-	snap.warnAboutAutoscalers()
+	snap.noteAutoscalers()
 	return snap, errors.Join(faults...)
 }
 
@@ -87,7 +91,8 @@ func definedBy(crd *unstructured.Unstructured) (kind schema.GroupKind, defined d
 	return kind, defined
 }
 
-func (snap *snapshot) warnAboutAutoscalers() {
+func (snap *snapshot) noteAutoscalers() {
+	snap.autoscaled = map[object.ID]bool{}
 	for _, m := range snap.manifests {
 		if m.Kind != "HorizontalPodAutoscaler" {
 			continue
@@ -100,6 +105,8 @@ func (snap *snapshot) warnAboutAutoscalers() {
 		}
 		if _, fixed, _ := unstructured.NestedFieldNoCopy(target.Object().Object, "spec", "replicas"); fixed {
 			snap.warnings = append(snap.warnings, fmt.Sprintf("%s: %s sets replicas, and so does the autoscaler %s; remove replicas from the manifest, or ignore .spec.replicas", target.Origin, target.ID, m.ID))
+		} else {
+			snap.autoscaled[target.ID] = true
 		}
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/apply"
@@ -19,7 +18,6 @@ import (
 	"github.com/trueup-gitops/trueup/internal/render"
 	"github.com/trueup-gitops/trueup/internal/sops"
 	"github.com/trueup-gitops/trueup/internal/tree"
-	"github.com/trueup-gitops/trueup/sources"
 )
 
 // sourceProvider gives a set the desired state of a source.
@@ -28,6 +26,10 @@ type sourceProvider struct {
 	planner *apply.Planner
 	// newest is the latest revision, rendered or not. A broken one is remembered too, and not fetched again.
 	newest rendering
+	// applied has, while a revision stands halfway, the manifests of before it.
+	applied map[object.ID]*object.Manifest
+	// revisited is the earlier revision that was fetched for them.
+	revisited string
 	// inventoryLive is set while a watch keeps the inventory up to date.
 	inventoryLive atomic.Bool
 }
@@ -89,53 +91,14 @@ func (p *sourceProvider) pass(ctx context.Context, full bool) Report {
 		return report
 	}
 	if sourceErr == nil {
-		current := p.newPass(snap, full)
+		current, before := p.newPass(snap, full), p.inForce.Load()
 		if report = current.run(ctx); !current.refused {
+			p.rememberApplied(before)
 			return report
 		}
 	}
 	report.fail(sourceErr)
 	return p.fallBack(report, snap, full)
-}
-
-// fallBack goes on with the revision in force when the newest cannot be had, or the cluster refuses it.
-func (p *sourceProvider) fallBack(failed Report, refused *snapshot, full bool) Report {
-	if p.daemon == nil {
-		return failed
-	}
-	// A source that hung has used up the pass's time.
-	ctx, cancel := context.WithTimeout(p.life, p.options.Timeout)
-	defer cancel()
-	snap, revision := p.inForce.Load(), p.inventory.Revision()
-	history, hasHistory := p.options.Source.(sources.History)
-	if refused != nil && refused.revision == revision {
-		snap = refused
-	} else if hasHistory && revision != "" && (snap == nil || snap.revision != revision) {
-		earlier := rendering{}
-		err := p.fetch(ctx, &earlier, func(_, dir string) (string, error) { return revision, history.FetchRevision(ctx, revision, dir) })
-		if err = errors.Join(err, earlier.err); err == nil {
-			_, err = p.place(ctx, &earlier, false)
-		}
-		if err != nil {
-			p.log.Warn("cannot get the last good revision again", zap.String("revision", revision), zap.Error(err))
-		} else {
-			snap = earlier.snapshot
-		}
-	}
-	if snap == nil && revision != "" {
-		snap = refused // The manifests that it did not change are still the ones in force.
-	}
-	if snap == nil {
-		return failed
-	}
-	guarding := p.newPass(snap, full)
-	guarding.driftOnly = snap == refused || snap.revision != revision
-	report := guarding.run(ctx)
-	report.overlay(failed)
-	if snap == refused {
-		report.Revision = revision
-	}
-	return report
 }
 
 func (p *sourceProvider) fetchNewest(ctx context.Context) error {

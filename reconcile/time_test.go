@@ -62,10 +62,13 @@ func TestFight(t *testing.T) {
 			t.Errorf("%d writes; %+v", writes, f)
 		}
 	}
-	var f fight
-	for i := range 100 {
-		if f.wrote(start.Add(time.Duration(i)*time.Minute), 2) {
-			t.Fatal("an edit a minute is no fight")
+	for apart, isFight := range map[time.Duration]bool{time.Minute: false, 5 * time.Second: false, 4 * time.Second: true} {
+		var f fight
+		for i := range 100 {
+			f.wrote(start.Add(time.Duration(i)*apart), 2)
+		}
+		if f.active() != isFight {
+			t.Errorf("takeovers %s apart: %+v", apart, f)
 		}
 	}
 }

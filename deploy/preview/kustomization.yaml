@@ -1,4 +1,4 @@
-# An account for previews in one namespace. Set `namespace:` in the kustomization that builds on this.
+# An account for previews in one namespace. Set `namespace:` here, or in a kustomization that builds on this.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -22,6 +22,16 @@ rules:
 - apiGroups: [networking.k8s.io]
   resources: [ingresses, networkpolicies]
   verbs: *verbs
+- apiGroups: [autoscaling]
+  resources: [horizontalpodautoscalers]
+  verbs: *verbs
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: *verbs
+# In a Role this covers just the Role's own Namespace.
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

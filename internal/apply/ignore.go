@@ -39,14 +39,17 @@ func (w *planning) prepare() *unstructured.Unstructured {
 		}
 	}
 
+	afterTakeover, _ := w.takeover.Apply(w.owners)
+	w.takeover.Claim = append(w.takeover.Claim, w.lingeringAliases(afterTakeover)...)
 	payload := w.source.DeepCopy()
-	if len(w.plan.ignored) > 0 {
-		afterTakeover, _ := w.takeover.Apply(w.owners)
-		for _, path := range w.plan.ignored {
-			w.keepLive(payload, path, afterTakeover.AppliedBy(w.Rules.Self))
-		}
+	for _, path := range w.plan.ignored {
+		w.keepLive(payload, path, afterTakeover.AppliedBy(w.Rules.Self))
 	}
 	return payload
+}
+
+func (p *Plan) ignores(path field.Path) bool {
+	return slices.ContainsFunc(p.ignored, func(ignored field.Path) bool { return field.HasPrefix(path, ignored) })
 }
 
 func (w *planning) ignoredPaths() []field.Path {
@@ -64,6 +67,10 @@ func (w *planning) ignoredPaths() []field.Path {
 			paths = append(paths, field.Paths(owner.Fields.Leaves())...)
 			paths = append(paths, addedItems(owner, w.source)...)
 		}
+	}
+	// Dropping replicas that the autoscaler has not taken yet would scale the workload to 1.
+	if replicas := field.Named("spec", "replicas"); w.Autoscaled && w.owners.AppliedBy(w.Rules.Self).Has(replicas) {
+		paths = append(paths, replicas)
 	}
 	paths = slices.DeleteFunc(paths, func(path field.Path) bool { return field.IsKey(path) || w.isIdentity(path) })
 	slices.SortFunc(paths, field.Path.Compare)

@@ -1,8 +1,6 @@
 package apply
 
 import (
-	"slices"
-
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/field"
@@ -59,7 +57,7 @@ func (p *Planner) PlanOwnership(request Request, had []field.Path) (plan *Plan, 
 	own := w.owners.AppliedBy(p.Rules.Self)
 	suspect := moved.Leaves()
 	for _, path := range had {
-		if !own.Has(path) && !slices.ContainsFunc(w.plan.ignored, func(ignored field.Path) bool { return field.HasPrefix(path, ignored) }) {
+		if !own.Has(path) && !w.plan.ignores(path) {
 			suspect.Insert(path)
 		}
 	}

@@ -50,6 +50,8 @@ type Request struct {
 	Deployment bool
 	// FirstContact keeps the built-in rules from removing values that were set by hand.
 	FirstContact bool
+	// Autoscaled is set if the manifest leaves its replicas to an autoscaler.
+	Autoscaled bool
 	// Disown lists a previous owner's marks, to be removed.
 	Disown []field.Path
 }
@@ -191,6 +193,7 @@ func (w *planning) planUpdate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	w.warnOfStayingHeadless(outcome)
 	changes, unstable := w.classify(payload, outcome)
 	if len(unstable) > 0 {
 		w.plan.warnUnstable(!w.BesideFlux)

@@ -25,9 +25,7 @@ func (w *planning) planRecreate(ctx context.Context, refusal error) error {
 	if err := w.mayRecreate(refusal); err != nil {
 		return err
 	}
-	// The server validates and admits a create before it notices that the name is taken.
-	_, err := w.Cluster.Create(ctx, w.plan.ref, w.withoutHeldAddresses().Object, cluster.Write{Manager: w.Rules.Self, DryRun: true})
-	if err != nil && !apierrors.IsAlreadyExists(err) {
+	if err := w.dryRunCreate(ctx); err != nil {
 		return fmt.Errorf("an immutable field changed, but the object is kept because its replacement is refused: %w", err)
 	}
 	w.plan.Action, w.plan.Ignored, w.plan.ignored = Recreate, nil, nil
@@ -36,6 +34,16 @@ func (w *planning) planRecreate(ctx context.Context, refusal error) error {
 		return err
 	}
 	return w.seal(w.source)
+}
+
+// dryRunCreate has the source judged as a new object. The server validates and admits a create before it notices
+// that the name is taken.
+func (w *planning) dryRunCreate(ctx context.Context) error {
+	_, err := w.Cluster.Create(ctx, w.plan.ref, w.withoutHeldAddresses().Object, cluster.Write{Manager: w.Rules.Self, DryRun: true})
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return err
 }
 
 func (w *planning) mayRecreate(refusal error) error {
@@ -56,14 +64,32 @@ func (w *planning) mayRecreate(refusal error) error {
 		return nil
 	}
 	// The server's message would quote the whole of a pod template.
-	return fmt.Errorf("%s is immutable and differs from the source; %s", strings.Join(slices.Compact(causeFields(refusal)), ", "), remedy)
+	refused := slices.Compact(causeFields(refusal))
+	return fmt.Errorf("%s is immutable and differs from the source%s; %s", strings.Join(refused, ", "), w.differencesWithin(refused), remedy)
+}
+
+// differencesWithin narrows down a refusal that names no more than, say, .spec.
+func (w *planning) differencesWithin(refused []string) string {
+	const most = 5
+	var paths []string
+	for _, change := range w.compareLocally(w.source, w.owners.AppliedBy(w.Rules.Self).Has) {
+		if path := change.Path.String(); slices.ContainsFunc(refused, func(above string) bool { return strings.HasPrefix(path, above+".") }) {
+			paths = append(paths, path)
+		}
+	}
+	if len(paths) > most {
+		paths = append(paths[:most], "and more")
+	} else if len(paths) == 0 {
+		return ""
+	}
+	return " (in " + strings.Join(paths, ", ") + ")"
 }
 
 // withoutHeldAddresses returns the source without the address and ports that the live Service will give up.
 // The server would refuse them as allocated before it validates the rest.
 func (w *planning) withoutHeldAddresses() *unstructured.Unstructured {
 	trial := w.source.DeepCopy()
-	if w.Manifest.GroupKind() != object.Service {
+	if w.Manifest.GroupKind() != object.Service || w.Live == nil {
 		return trial
 	}
 	for _, printed := range []string{".spec.clusterIP", ".spec.clusterIPs", ".spec.healthCheckNodePort", ".spec.ports[*].nodePort"} {

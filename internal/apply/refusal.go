@@ -10,26 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-const notInSchema = "field not declared in schema"
-
-var (
-	unknownField = regexp.MustCompile(`(?m)(?:: |^ +)(\.\S.*?): ` + notInSchema)
-	// The server has no error code for immutability, only these phrases.
-	immutablePhrase = regexp.MustCompile(`(?i)immutable|may not change once set|may not be changed|cannot change roleRef|` +
-		`can ?not be (updated|changed|modified)|updates to .* (are|is) forbidden|pod updates may not|may not be updated`)
-)
-
-// unknownFields returns the fields of the manifest that err says are not in the schema.
-func unknownFields(err error) []string {
-	if err == nil || !strings.Contains(err.Error(), "typed patch object") {
-		return nil
-	}
-	var paths []string
-	for _, match := range unknownField.FindAllStringSubmatch(err.Error(), -1) {
-		paths = append(paths, match[1])
-	}
-	return paths
-}
+// The server has no error code for immutability, only these phrases.
+var immutablePhrase = regexp.MustCompile(`(?i)immutable|may not change once set|may not be changed|cannot change roleRef|` +
+	`can ?not be (updated|changed|modified)|updates to .* (are|is) forbidden|pod updates may not|may not be updated`)
 
 // isRefusal reports whether validation or admission judged the resulting object, so that another result might pass.
 func isRefusal(err error) bool {

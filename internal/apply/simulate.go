@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -46,6 +47,9 @@ func (w *planning) assumeFirstOwner(ctx context.Context) error {
 	merged, err := w.merge(ctx, nil, nothing)
 	if err == nil {
 		w.owners, err = ownership.Of(merged)
+	}
+	for i := range w.owners {
+		w.owners[i].Time = time.Time{} // Nobody knows when.
 	}
 	return err
 }

@@ -3,8 +3,6 @@ package apply
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 
 	"github.com/fluxcd/pkg/ssa"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,7 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
-	"github.com/trueup-gitops/trueup/internal/field"
 )
 
 // exchange is the client of one ssa.ResourceManager for one call. It turns that call into exactly one request,
@@ -62,45 +59,14 @@ func (w *planning) dryRun(ctx context.Context, payload *unstructured.Unstructure
 		if e.answer != nil {
 			return e.answer, nil
 		}
-		unknown := unknownFields(e.err)
-		if len(unknown) == 0 {
+		misfit := asMisfit(e.err)
+		if misfit == nil {
 			return nil, firstError(e.err, err)
 		}
-		if !w.DropUnknown || !w.drop(payload, unknown) {
-			return nil, fmt.Errorf("%s: %w; correct the name, or pass --validate=warn to drop it", strings.Join(unknown, ", "), ErrUnknownField)
+		if !w.DropUnknown || !w.drop(payload, misfit.unknown) {
+			return nil, misfit
 		}
 	}
-}
-
-// ErrUnknownField means that the manifest has a field that the kind does not.
-var ErrUnknownField = errors.New(notInSchema)
-
-// drop removes unknown fields from what is sent, and reports whether it found any.
-func (w *planning) drop(payload *unstructured.Unstructured, unknown []string) bool {
-	dropped := false
-	for _, text := range unknown {
-		for _, path := range locate(text, payload) {
-			field.Remove(payload.Object, path)
-			if payload != w.source {
-				field.Remove(w.source.Object, path)
-			}
-			w.plan.warn(text + " is not in the schema and was dropped")
-			dropped = true
-		}
-	}
-	return dropped
-}
-
-// locate finds a path that the server printed. Defaulted keys of list items may be missing from a manifest.
-func locate(printed string, u *unstructured.Unstructured) []field.Path {
-	for _, text := range []string{printed, strings.ReplaceAll(printed, `,protocol="TCP"`, "")} {
-		if pattern, err := field.ParsePattern(text); err == nil {
-			if paths := pattern.Resolve(u.Object, nil); len(paths) > 0 {
-				return paths
-			}
-		}
-	}
-	return nil
 }
 
 // write applies the plan's payload for real, provided that the object still has this UID and resourceVersion.

@@ -21,14 +21,20 @@ const (
 
 // contents is an inventory at one moment.
 type contents struct {
-	revision string
-	records  map[object.ID]Record
+	revisions
+	records map[object.ID]Record
+}
+
+type revisions struct {
+	Revision string `json:"revision"`
+	// Earlier is the last revision that was applied in full, if the one in force stopped halfway.
+	Earlier string `json:"earlier,omitempty"`
 }
 
 type document struct {
-	Version  int      `json:"version"`
-	Revision string   `json:"revision"`
-	Objects  []Record `json:"objects"`
+	Version int `json:"version"`
+	revisions
+	Objects []Record `json:"objects"`
 }
 
 func encode(c contents) ([]byte, error) {
@@ -39,7 +45,7 @@ func encode(c contents) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = errors.Join(json.NewEncoder(zipper).Encode(document{Version: formatVersion, Revision: c.revision, Objects: objects}), zipper.Close())
+	err = errors.Join(json.NewEncoder(zipper).Encode(document{Version: formatVersion, revisions: c.revisions, Objects: objects}), zipper.Close())
 	return packed.Bytes(), err
 }
 
@@ -60,7 +66,7 @@ func decode(packed []byte) (contents, error) {
 	if doc.Version != formatVersion || doc.Objects == nil {
 		return contents{}, fmt.Errorf("its content is not of format version %d", formatVersion)
 	}
-	c := contents{revision: doc.Revision, records: make(map[object.ID]Record, len(doc.Objects))}
+	c := contents{revisions: doc.revisions, records: make(map[object.ID]Record, len(doc.Objects))}
 	for _, record := range doc.Objects {
 		if record.Kind == "" || record.Name == "" {
 			return contents{}, errors.New("an entry has no kind or name")

@@ -102,9 +102,9 @@ func (inv *Inventory) reload(ctx context.Context) error {
 // merge redoes this process's changes on what another run stored. Where both changed a record, the one that
 // keeps the object wins, and else the other run's: a wrong digest costs a dry-run, a lost record an orphan.
 func merge(base, ours, theirs contents, modified map[object.ID]struct{}) contents {
-	merged := contents{revision: theirs.revision, records: maps.Clone(theirs.records)}
-	if ours.revision != base.revision {
-		merged.revision = ours.revision
+	merged := contents{revisions: theirs.revisions, records: maps.Clone(theirs.records)}
+	if ours.revisions != base.revisions {
+		merged.revisions = ours.revisions
 	}
 	for id := range modified {
 		their, theyHave := theirs.records[id]
@@ -162,14 +162,28 @@ func (inv *Inventory) Drop(id object.ID) {
 func (inv *Inventory) Revision() string {
 	inv.mu.RLock()
 	defer inv.mu.RUnlock()
-	return inv.current.revision
+	return inv.current.Revision
 }
 
 // SetRevision names the revision in force.
 func (inv *Inventory) SetRevision(revision string) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	inv.current.revision = revision
+	inv.current.Revision = revision
+}
+
+// Earlier returns the last revision that was applied in full, if the one in force stopped halfway, or else "".
+func (inv *Inventory) Earlier() string {
+	inv.mu.RLock()
+	defer inv.mu.RUnlock()
+	return inv.current.Earlier
+}
+
+// SetEarlier sets what Earlier returns.
+func (inv *Inventory) SetEarlier(revision string) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	inv.current.Earlier = revision
 }
 
 const saveAttempts = 20
@@ -200,11 +214,11 @@ func (inv *Inventory) store(ctx context.Context) error {
 	maps.DeleteFunc(inv.modified, func(id object.ID, _ struct{}) bool {
 		return reflect.DeepEqual(inv.current.records[id], inv.stored.records[id])
 	})
-	if len(inv.modified) == 0 && inv.current.revision == inv.stored.revision {
+	if len(inv.modified) == 0 && inv.current.revisions == inv.stored.revisions {
 		inv.mu.Unlock()
 		return nil
 	}
-	next, previous := contents{revision: inv.current.revision, records: maps.Clone(inv.current.records)}, inv.head
+	next, previous := contents{revisions: inv.current.revisions, records: maps.Clone(inv.current.records)}, inv.head
 	inv.mu.Unlock()
 
 	stored, err := inv.secrets.store(ctx, next, previous)

@@ -32,7 +32,7 @@ func TestEveryFieldSurvivesAndEveryCutIsNoticed(t *testing.T) {
 		Deploying: true, Protected: true, Sensitive: true, DriftedSince: at, PausedUntil: at, PauseReason: "why",
 		Admission: Admission{Unstable: true, Fields: []Admitted{{Path: ".a", Sent: "1", Returned: "2"}}},
 	}
-	want := contents{revision: "v1", records: map[object.ID]Record{record.ID: record}}
+	want := contents{revisions: revisions{Revision: "v1", Earlier: "v0"}, records: map[object.ID]Record{record.ID: record}}
 	packed, err := encode(want)
 	if got, decodeErr := decode(packed); err != nil || decodeErr != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("%v, %v, %+v", err, decodeErr, got)

@@ -36,6 +36,8 @@ const (
 
 	HelmNameKey      = helmPrefix + "release-name"
 	HelmNamespaceKey = helmPrefix + "release-namespace"
+	HelmHookKey      = "helm.sh/hook"
+	HelmPolicyKey    = "helm.sh/resource-policy"
 
 	LastAppliedKey = "kubectl.kubernetes.io/last-applied-configuration"
 	RestartedAtKey = "kubectl.kubernetes.io/restartedAt"
@@ -86,7 +88,7 @@ func (m Meta) Steering() Meta {
 func steering(all map[string]string) map[string]string {
 	var kept map[string]string
 	for key, value := range all {
-		if strings.HasPrefix(key, prefix) || strings.HasPrefix(key, fluxPrefix) || strings.HasPrefix(key, helmPrefix) {
+		if strings.HasPrefix(key, prefix) || strings.HasPrefix(key, fluxPrefix) || strings.HasPrefix(key, helmPrefix) || key == HelmPolicyKey {
 			if kept == nil {
 				kept = map[string]string{}
 			}
@@ -107,6 +109,12 @@ func (m Meta) OptOut() string {
 	return ""
 }
 
+// IsIdleHook reports whether Helm would create the object only for a test, a rollback or an uninstall.
+func (m Meta) IsIdleHook() bool {
+	events := strings.ToLower(m.Annotations[HelmHookKey])
+	return events != "" && !strings.Contains(events, "install") && !strings.Contains(events, "upgrade")
+}
+
 // Protection returns the key by which the object asks never to be deleted, or "".
 // Any value but "enabled" protects: a typo must not cost the object.
 func (m Meta) Protection() string {
@@ -115,6 +123,9 @@ func (m Meta) Protection() string {
 	}
 	if m.Is(FluxPruneKey, Disabled) {
 		return FluxPruneKey
+	}
+	if m.Is(HelmPolicyKey, "keep") {
+		return HelmPolicyKey
 	}
 	return ""
 }

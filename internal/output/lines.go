@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/trueup-gitops/trueup/drift"
+	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/redact"
 	"github.com/trueup-gitops/trueup/reconcile"
 )
@@ -118,6 +119,8 @@ func details(o reconcile.Object) []line {
 		for _, f := range o.Fields {
 			lines = append(lines, fieldLines(f)...)
 		}
+	}
+	if o.Action != reconcile.Created && o.Action != reconcile.Deleted && o.Action != reconcile.Failed {
 		for _, other := range o.OtherManagers {
 			paths := strings.Join(other.Paths[:min(len(other.Paths), 3)], ", ")
 			if len(other.Paths) > 3 {
@@ -151,6 +154,9 @@ func fieldLines(f drift.Field) []line {
 		if !f.Time.IsZero() {
 			author = fmt.Sprintf("  (%s, %s)", f.Manager, f.Time.UTC().Format(time.RFC3339))
 		}
+	}
+	if strings.HasSuffix(f.Path, object.LastAppliedKey) { // It is a copy of the whole object.
+		return []line{newLine(t, "  %s %s%s", sign, f.Path, author)}
 	}
 	if max(len(compact(f.Live)), len(compact(f.Desired))) <= maxInlineValue {
 		return []line{newLine(t, "  %s %s: %s%s", sign, f.Path, values, author)}
@@ -212,6 +218,11 @@ func summary(report reconcile.Report) string {
 		if count := report.Summary[action]; count > 0 {
 			counts = append(counts, fmt.Sprintf("%d %s", count, action))
 		}
+	}
+	if others := len(report.Errors) - report.Summary[reconcile.Failed]; others == 1 {
+		counts = append(counts, "1 error")
+	} else if others > 1 {
+		counts = append(counts, fmt.Sprintf("%d errors", others))
 	}
 	text := cmp.Or(strings.Join(counts, ", "), "no objects")
 	if report.DryRun {

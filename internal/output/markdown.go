@@ -2,6 +2,7 @@ package output
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -20,7 +21,16 @@ var inert = strings.NewReplacer("`", `\u0060`, "<", `\u003c`)
 
 var diffMarks = map[tone]string{plain: "  ", added: "+ ", removed: "- ", changed: "! ", faulty: "- ", faint: "# "}
 
-func (l line) fenced() string { return diffMarks[l.tone] + inert.Replace(l.text) + "\n" }
+// ownSign is the sign of a detail, which the mark replaces.
+var ownSign = regexp.MustCompile(`^( +)[-+~] `)
+
+func (l line) fenced() string {
+	text := l.text
+	if l.tone != faint {
+		text = ownSign.ReplaceAllString(text, "$1")
+	}
+	return diffMarks[l.tone] + inert.Replace(text) + "\n"
+}
 
 // piece is a part of the comment. If not all fit, those of the first ranks are kept.
 type piece struct {

@@ -9,7 +9,11 @@ import (
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
-var statusPath = field.Named("status")
+var (
+	statusPath      = field.Named("status")
+	labelsPath      = field.Named("metadata", "labels")
+	annotationsPath = field.Named("metadata", "annotations")
+)
 
 // alwaysLeft stay with their owners in every takeover.
 var alwaysLeft = func() []field.Path {

@@ -10,6 +10,7 @@ import (
 	"github.com/fluxcd/pkg/ssa/utils"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/trueup-gitops/trueup/internal/field"
@@ -116,6 +117,15 @@ func textMap(u *unstructured.Unstructured, names ...string) (map[string]any, err
 
 // foldStringData moves stringData into data. The server does that too, but then nobody owns the keys.
 func foldStringData(u *unstructured.Unstructured) error {
+	for _, section := range []string{"data", "stringData"} {
+		entries, _ := u.Object[section].(map[string]any)
+		for key := range entries {
+			if len(validation.IsConfigMapKey(key)) > 0 {
+				return fmt.Errorf("a key of .%s is invalid, and not shown as it may be a value; a key has only letters, digits, -, _ and ., "+
+					"so look for a missing space after a colon, or a value of several lines in an env file", section)
+			}
+		}
+	}
 	data, err := textMap(u, "data")
 	if err != nil {
 		return err

@@ -1,0 +1,121 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/kubernetes/scheme"
+	strictjson "sigs.k8s.io/json"
+
+	"github.com/trueup-gitops/trueup/internal/field"
+)
+
+const notInSchema = ": field not declared in schema"
+
+// misfitError means that the manifest does not fit its kind's schema, whatever the live object is like.
+type misfitError struct {
+	// unknown has the paths that the kind lacks, and faults what else is wrong.
+	unknown, faults []string
+}
+
+func (e *misfitError) Error() string {
+	parts := slices.Clone(e.faults)
+	if len(e.unknown) > 0 {
+		parts = append(parts, strings.Join(e.unknown, ", ")+notInSchema+"; correct the name, or pass --validate=warn to drop it")
+	}
+	return strings.Join(parts, "; ")
+}
+
+func isMisfit(err error) bool {
+	var misfit *misfitError
+	return errors.As(err, &misfit)
+}
+
+var (
+	misfitList = regexp.MustCompile(`(?s)failed to create typed patch object \(.*?Kind=\w+\): (?:errors:\n)?(.*)`)
+	// goValue is the server's dump of the value that it found.
+	goValue = regexp.MustCompile(`, got &.*`)
+)
+
+// asMisfit reads the server's list of faults, which comes in no fixed order. It returns nil for any other error.
+func asMisfit(err error) *misfitError {
+	if err == nil {
+		return nil
+	}
+	match := misfitList.FindStringSubmatch(err.Error())
+	if match == nil {
+		return nil
+	}
+	misfit := &misfitError{}
+	for i, line := range strings.Split(match[1], "\n") {
+		if i > 0 && !strings.HasPrefix(line, "  .") {
+			continue // It is more of a value.
+		}
+		fault := goValue.ReplaceAllString(strings.TrimSpace(line), "")
+		if path, unknown := strings.CutSuffix(fault, notInSchema); unknown {
+			misfit.unknown = append(misfit.unknown, path)
+		} else if path, notText := strings.CutSuffix(fault, ": expected string"); notText {
+			misfit.faults = append(misfit.faults, path+" must be a string; put its value in quotes")
+		} else {
+			misfit.faults = append(misfit.faults, fault)
+		}
+	}
+	slices.Sort(misfit.unknown)
+	slices.Sort(misfit.faults)
+	return misfit
+}
+
+// CheckSchema finds what can be found of an estimated object whose namespace does not exist yet: the server checks
+// the schema before the namespace. It is asked only if the manifest is not plainly of a built-in type.
+func (p *Planner) CheckSchema(ctx context.Context, estimate *Plan) error {
+	if typed, err := scheme.Scheme.New(estimate.request.Manifest.GVK()); err == nil {
+		if unknown, err := strictjson.UnmarshalStrict(estimate.source, typed); err == nil && len(unknown) == 0 {
+			return nil
+		}
+	}
+	if _, err := p.Plan(ctx, estimate.request); isMisfit(err) {
+		return err
+	}
+	return nil
+}
+
+// IsInvalid reports whether a plan failed with err through the manifest's own fault, and not the live object's.
+func (p *Planner) IsInvalid(ctx context.Context, request Request, err error) bool {
+	if !isRefusal(err) {
+		return isMisfit(err)
+	}
+	w, err := p.begin(request)
+	return err == nil && isRefusal(w.dryRunCreate(ctx))
+}
+
+// drop removes unknown fields from what is sent, and reports whether it found any.
+func (w *planning) drop(payload *unstructured.Unstructured, unknown []string) bool {
+	dropped := false
+	for _, text := range unknown {
+		for _, path := range locate(text, payload) {
+			field.Remove(payload.Object, path)
+			if payload != w.source {
+				field.Remove(w.source.Object, path)
+			}
+			w.plan.warn(text + " is not in the schema and was dropped")
+			dropped = true
+		}
+	}
+	return dropped
+}
+
+// locate finds a path that the server printed. Defaulted keys of list items may be missing from a manifest.
+func locate(printed string, u *unstructured.Unstructured) []field.Path {
+	for _, text := range []string{printed, strings.ReplaceAll(printed, `,protocol="TCP"`, "")} {
+		if pattern, err := field.ParsePattern(text); err == nil {
+			if paths := pattern.Resolve(u.Object, nil); len(paths) > 0 {
+				return paths
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,44 @@
+package apply
+
+import (
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/trueup-gitops/trueup/internal/field"
+	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/ownership"
+)
+
+// podSpecs is where the built-in kinds have theirs.
+var podSpecs = []field.Path{
+	field.Named("spec"), field.Named("spec", "template", "spec"), field.Named("spec", "jobTemplate", "spec", "template", "spec"),
+}
+
+// lingeringAliases returns a pod spec's serviceAccount if its serviceAccountName is to go, or the other way round.
+// The server fills each in from the other, so the Pods would keep an account that the source has taken away.
+func (w *planning) lingeringAliases(afterTakeover ownership.Owners) []field.Path {
+	// Beside Flux this would differ from what Flux does.
+	if w.BesideFlux || !scheme.Scheme.IsGroupRegistered(w.Manifest.Group) {
+		return nil
+	}
+	var aliases []field.Path
+	for _, spec := range podSpecs {
+		name, alias := field.Child(spec, field.Named("serviceAccountName")[0]), field.Child(spec, field.Named("serviceAccount")[0])
+		if len(afterTakeover.At(name)) == 0 {
+			name, alias = alias, name
+		}
+		owners := afterTakeover.At(name)
+		goes := len(owners) == 1 && owners[0].Is(w.Rules.Self) && !field.Has(w.source.Object, name) && !w.plan.ignores(name)
+		if goes && field.Has(w.Live.Object, alias) && len(afterTakeover.At(alias)) == 0 && !field.Has(w.source.Object, alias) {
+			aliases = append(aliases, alias)
+		}
+	}
+	return aliases
+}
+
+// warnOfStayingHeadless is for the one address that the server keeps though it is no allocation.
+func (w *planning) warnOfStayingHeadless(outcome *prediction) {
+	path := field.Named("spec", "clusterIP")
+	if address, _ := field.Get(outcome.object.Object, path); address == "None" && w.Manifest.GroupKind() == object.Service && !field.Has(w.source.Object, path) {
+		w.plan.warn("the Service stays headless though the source has no clusterIP: None; delete it to have it created with an address")
+	}
+}
