@@ -124,3 +124,63 @@ func TestPoliciesHoldWithoutARender(t *testing.T) {
 	f.expect("ConfigMap/delayed", holdPath, "disabled")
 	f.expect(apps, requestedPath, absent)
 }
+
+func TestPauseHoldsThroughASuspension(t *testing.T) {
+	besideFlux(t, func(f *fluxWorld) {
+		f.install("", configMap("c", "a: x"), configMap("other", "a: x"))
+		f.edit("flux", apps, `{spec: {suspend: true}}`)
+		f.daemon()
+		f.edit("kubectl-edit", "ConfigMap/other", `{data: {a: edited}}`)
+		f.edit("kubectl-edit", "ConfigMap/c", `{data: {a: fix}}`)
+		f.pause("ConfigMap/c", "1h")
+		f.await("ConfigMap/c", holdPath, "disabled")
+		f.stays("ConfigMap/other", "data a", "edited")
+		f.edit("flux", apps, `{spec: {suspend: false}}`)
+		f.awaitFlux(apps)
+		f.expect("ConfigMap/other", "data a", "x")
+		f.expect("ConfigMap/c", "data a", "fix")
+	})
+}
+
+func TestPausedKustomizationHoldsWhatIsEditedMidRun(t *testing.T) {
+	f := besideStandIn(t)
+	f.install("", configMap("c", "a: x"), configMap("other", ""))
+	d := f.daemon()
+	f.freeze()
+	f.edit("gotk", apps, "{status: {"+conditions(1, "Ready", "Unknown", "Progressing", "Reconciling", "True", "Progressing")+"}}", "status")
+	f.pause(apps, "1h")
+	f.edit("kubectl-edit", "ConfigMap/c", `{data: {a: fix}}`)
+	f.await("ConfigMap/c", holdPath, "disabled")
+	f.expect("ConfigMap/other", holdPath, absent)
+	d.awaitAction(reconcile.Skipped, "ConfigMap/c")
+	f.remove(apps)
+	d.awaitLog("ConfigMap/"+f.ns+"/c is held", "deleted")
+}
+
+func TestPauseOfAnObjectThatFluxMadeAnewCanBeEnded(t *testing.T) {
+	besideFlux(t, func(f *fluxWorld) {
+		f.install("", configMap("c", "a: x"))
+		f.daemon()
+		f.pause("ConfigMap/c", "1h")
+		until := f.value("ConfigMap/c", pausePath)
+		f.await("ConfigMap/c", holdPath, "disabled")
+		f.remove("ConfigMap/c")
+		f.runFlux()
+		f.await("ConfigMap/c", pausePath, until)
+		f.await("ConfigMap/c", holdPath, "disabled")
+		f.annotate("ConfigMap/c", pauseKey, "null")
+		f.await("ConfigMap/c", "metadata annotations", absent)
+	})
+}
+
+func TestHoldEndsWithItsPauseThoughTheArtifactIsOutOfReach(t *testing.T) {
+	f := besideStandIn(t)
+	f.install("", configMap("c", "a: x"))
+	f.env = []string{"SOURCE_CONTROLLER_LOCALHOST=127.0.0.1:1"}
+	d := f.daemon()
+	f.pause("ConfigMap/c", "1h")
+	f.await("ConfigMap/c", holdPath, "disabled")
+	f.annotate("ConfigMap/c", pauseKey, "1s")
+	f.await("ConfigMap/c", "metadata annotations", absent)
+	d.neverSays("drift detected")
+}

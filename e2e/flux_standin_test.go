@@ -120,10 +120,9 @@ func (s *standIn) run(ctx context.Context, k *kustomizev1.Kustomization, u unstr
 	outcome := "ReconciliationSucceeded"
 	built, err := s.build(ctx, u, k.Spec.Path, artifact)
 	var entries string
-	if err == nil {
-		entries, err = s.apply(ctx, k, built)
-	}
 	if err != nil {
+		outcome = "BuildFailed"
+	} else if entries, err = s.apply(ctx, k, built); err != nil {
 		outcome = "ReconciliationFailed"
 	}
 	result := fmt.Sprintf(`lastHandledReconcileAt: %q, history: [{digest: "sha256:%x", lastReconciledStatus: %s, totalReconciliations: 1,

@@ -117,6 +117,30 @@ func TestSidecarFreesAStuckFlux(t *testing.T) {
 	})
 }
 
+func TestDriftStaysInSightWhileFluxCannotBuild(t *testing.T) {
+	besideFlux(t, func(f *fluxWorld) {
+		f.install("", configMap("c", "a: x"))
+		d := f.daemon()
+		f.publishFiles(files{"kustomization.yaml": "resources: [missing.yaml]"})
+		d.awaitLog("Flux is not ready (BuildFailed)")
+		f.edit("kubectl-edit", "ConfigMap/c", `{data: {a: edited}}`)
+		f.awaitEvent("c", "Warning DriftDetected", "kubectl-edit", "BuildFailed")
+		f.once("--dry-run").exits(1).says("kubectl-edit").did(reconcile.Drifted, "ConfigMap/c")
+		f.publishFiles(files{"kustomization.yaml": "resources: [app.yaml]", "app.yaml": configMap("c", "a: x")})
+		f.await("ConfigMap/c", "data a", "x")
+	})
+}
+
+func TestSidecarLetsASuspensionStand(t *testing.T) {
+	besideFlux(t, func(f *fluxWorld) {
+		f.install("", manifest("Bucket", "b", "spec: {interval: 1h, bucketName: b, endpoint: '127.0.0.1:1', suspend: false}"))
+		f.daemon()
+		f.edit("kubectl-patch", "Bucket/b", `{spec: {suspend: true, interval: 2h}}`)
+		f.await("Bucket/b", "spec interval", "1h")
+		f.stays("Bucket/b", "spec suspend", "true")
+	})
+}
+
 func TestSidecarHasFluxRecreate(t *testing.T) {
 	besideFlux(t, func(f *fluxWorld) {
 		f.install("", configMap("c", "a: x"))
@@ -142,6 +166,7 @@ func TestSidecarHandsOverWhatItCannotRender(t *testing.T) {
 		f.awaitFlux(apps)
 		f.daemon().awaitLog("cannot reproduce", "--allow-remote-bases")
 		for manager, edit := range map[string]string{"node-fetch": `{data: {b: x}}`, "somebody": `{data: {a: edited}}`} {
+			f.publishFiles(files{"kustomization.yaml": "resources: [" + remote.URL + "/c.yaml] # " + manager})
 			f.awaitFlux(apps)
 			f.quiet()
 			f.edit(manager, "ConfigMap/c", edit)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -47,9 +48,11 @@ type step struct {
 	skip       string
 	// untouchable is set if not even a pause annotation may be written.
 	untouchable bool
-	plan        *apply.Plan
-	owned       []field.Path
-	err         error
+	// unjudged is set if the object may have drifted, but is skipped because of the state that Flux is in.
+	unjudged bool
+	plan     *apply.Plan
+	owned    []field.Path
+	err      error
 	// invalid is set if a paused object's error is its manifest's own fault, which the pause does not excuse.
 	invalid bool
 	// awaits is what must be written before the server can validate the object. The plan is an estimate until then.
@@ -78,6 +81,9 @@ func (st *step) applyRules() {
 	st.ignore.Paths, st.ignore.Managers = st.policy.rules.Load().Ignored(st.subject())
 	if st.snap.render != nil {
 		st.ignore.Paths = append(st.ignore.Paths, st.snap.render.Ignored(st.manifest)...)
+		if strings.HasSuffix(st.manifest.Group, ".toolkit.fluxcd.io") { // It is a Flux user's emergency stop.
+			st.ignore.Paths = append(st.ignore.Paths, ".spec.suspend")
+		}
 	}
 	o := st.options
 	// Everything that could change the plan for the same manifest and the same live object.
@@ -156,12 +162,16 @@ func (st *step) assess(ctx context.Context) {
 }
 
 func (st *step) examine(ctx context.Context) (err error) {
-	st.plan, st.skip, st.untouchable, st.awaits, st.deployment = nil, "", true, nil, st.isDeployment()
+	st.plan, st.skip, st.untouchable, st.unjudged, st.awaits, st.deployment = nil, "", true, false, nil, st.isDeployment()
 	if st.skip = st.notWanted(); st.skip != "" {
 		return nil
 	}
-	if st.flux != nil && st.flux.phase().Course == flux.Abstain {
-		st.skip = st.flux.phase().Reason
+	var phase flux.Verdict
+	if st.flux != nil {
+		phase = st.flux.phase()
+	}
+	if phase.Course == flux.Abstain && !phase.Suspended {
+		st.skip = phase.Reason
 		return nil
 	}
 	if st.ref, err = st.cluster.Ref(st.manifest.ID, st.manifest.Version); err != nil {
@@ -176,14 +186,14 @@ func (st *step) examine(ctx context.Context) (err error) {
 	if done, err := st.screen(); done || err != nil {
 		return err
 	}
+	if phase.Suspended || (phase.Course == flux.Wait && st.needsPlan()) {
+		st.skip, st.unjudged = phase.Reason, !st.converged()
+		return nil
+	}
 	if !st.needsPlan() {
 		if !st.converged() {
 			st.plan = st.remembered()
 		}
-		return nil
-	}
-	if st.flux != nil && st.flux.phase().Course == flux.Wait {
-		st.skip = st.flux.phase().Reason
 		return nil
 	}
 	if st.object == nil && st.listed != nil {
@@ -242,10 +252,13 @@ func (st *step) screen() (done bool, err error) {
 		st.skip = "it has left the Kustomization"
 		return true, nil
 	}
-	if st.seen.Deleting {
+	switch {
+	case st.seen.Deleting && st.flux != nil:
+		st.skip = "it is being deleted" // Most often by Flux, which prunes it.
+	case st.seen.Deleting:
 		return true, errDeleting
 	}
-	return false, nil
+	return st.skip != "", nil
 }
 
 var errDeleting = errors.New("it is being deleted, and can be created again only once its finalizers have let it go")

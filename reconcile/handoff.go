@@ -30,6 +30,9 @@ func (s *settling) clearWithFlux(ctx context.Context) (verdict flux.Verdict, pro
 	}
 	// Drift that is known and stays needs no new check. Should the policy change its mind, the write is planned anew.
 	if s.remembered() != nil {
+		if phase := s.flux.phase(); phase.Blocked {
+			verdict = phase
+		}
 		return verdict, true, nil
 	}
 	if verdict, err = flux.Check(ctx, s.cluster, s.name, s.snap.render, s.manifest.ID); err != nil {
@@ -91,9 +94,12 @@ func (st *step) skipQuietly(reason string) {
 
 // handOff moves the overridden managers' fields to Flux and asks it to run. It changes no value.
 func (s *settling) handOff(ctx context.Context, verdict flux.Verdict) error {
+	if s.options.DryRun {
+		s.conclude(Drifted, "would be handed to Flux: "+verdict.Reason)
+		return nil
+	}
 	s.conclude(Drifted, "handed to Flux: "+verdict.Reason)
-	last := s.track.handedOff
-	if s.options.DryRun || (!s.plan.TakesOver() && last.events == s.track.events.Load() && time.Since(last.at) < handOffInterval) {
+	if last := s.track.handedOff; !s.plan.TakesOver() && last.events == s.track.events.Load() && time.Since(last.at) < handOffInterval {
 		return nil
 	}
 	result := apply.Result{Writes: 1}

@@ -27,6 +27,12 @@ func (st *step) holdHasRunOut() bool {
 	return time.Now().After(cmp.Or(st.track.heldUntil, st.driftedSince().Add(st.options.MaxPause)))
 }
 
+// isPastItsHold reports whether a hold is known to have ended, for an object that cannot be judged as long as
+// Flux's inputs are out of reach.
+func (st *step) isPastItsHold() bool {
+	return st.snap.render.Fault != nil && !st.untouchable && !st.track.paused && !st.track.heldUntil.IsZero() && time.Now().After(st.track.heldUntil)
+}
+
 // tendHold sets or lifts trueup's hold on Flux. A hold that someone else set is never touched.
 func (s *settling) tendHold(ctx context.Context) error {
 	for attempt := 1; s.seen != nil && !s.options.DryRun; attempt++ {

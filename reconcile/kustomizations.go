@@ -88,11 +88,11 @@ func (d *daemon) followSelector(ctx context.Context) {
 			delete(unlisted, name)
 			switch s := selected[name]; {
 			case slices.Contains(d.options.Flux.Kustomizations, name):
-			case deleted:
-				drop(name)
 			case s != nil:
-				s.flux.observe(u, false)
-			default:
+				if s.flux.observe(u, deleted); deleted {
+					drop(name)
+				}
+			case !deleted:
 				s = d.newFluxSet(name)
 				s.flux.observe(u, false)
 				s.flux.watched.Store(true)

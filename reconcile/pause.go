@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/trueup-gitops/trueup/drift"
 	"github.com/trueup-gitops/trueup/internal/apply"
@@ -26,6 +27,8 @@ type pause struct {
 	until  time.Time
 	reason string
 	ofSet  bool
+	// uid is of the object that carries the annotation, or last did.
+	uid types.UID
 	// edit is the change that the annotations need: the time written out, or their removal.
 	edit map[string]any
 	// fault says why the annotation has no effect.
@@ -37,7 +40,7 @@ func (p pause) orRunning(running pause, now time.Time) pause {
 	if p.fault == "" || !running.until.After(now) {
 		return p
 	}
-	return pause{until: running.until, reason: running.reason, fault: p.fault, edit: map[string]any{object.PauseKey: timestamp(running.until)}}
+	return pause{until: running.until, reason: running.reason, uid: running.uid, fault: p.fault, edit: map[string]any{object.PauseKey: timestamp(running.until)}}
 }
 
 func (p pause) active() bool { return !p.until.IsZero() }
@@ -105,17 +108,26 @@ func (s *set) ownPause(id object.ID, seen *live.Sighting) pause {
 	record, _ := s.inventory.Get(id)
 	var running pause
 	if s.options.MaxPause > 0 && now.Before(record.PausedUntil) {
-		running = pause{until: record.PausedUntil, reason: record.PauseReason}
+		running = pause{until: record.PausedUntil, reason: record.PauseReason, uid: record.PausedUID}
 	}
-	if seen != nil {
-		if _, annotated := seen.Annotations[object.PauseKey]; annotated {
-			return readPause(seen.Annotations, seen.PauseSetAt, now, s.options.MaxPause).orRunning(running, now)
-		}
-	}
-	if gone := seen == nil || (record.UID != "" && seen.UID != record.UID); gone {
+	if seen == nil {
 		return running
 	}
-	return pause{}
+	if _, annotated := seen.Annotations[object.PauseKey]; annotated {
+		p := readPause(seen.Annotations, seen.PauseSetAt, now, s.options.MaxPause).orRunning(running, now)
+		if p.active() {
+			p.uid = seen.UID
+		}
+		return p
+	}
+	if !running.active() || seen.UID == running.uid {
+		return pause{}
+	}
+	// The object was made anew. It gets the annotations back, so that the pause can be seen, and ended.
+	if running.edit = map[string]any{object.PauseKey: timestamp(running.until)}; running.reason != "" {
+		running.edit[object.PauseReasonKey] = running.reason
+	}
+	return running
 }
 
 // withSetPause returns p, or the pause of the whole set if that lasts longer.
@@ -128,8 +140,10 @@ func (s *set) withSetPause(p pause) pause {
 
 // rememberPause stores a pause, so that it outlasts its object.
 func (s *set) rememberPause(id object.ID, p pause) {
-	if record, _ := s.inventory.Get(id); !record.PausedUntil.Equal(p.until) || record.PauseReason != p.reason {
-		s.inventory.Update(id, func(record *inventory.Record) { record.PausedUntil, record.PauseReason = p.until, p.reason })
+	if record, _ := s.inventory.Get(id); !record.PausedUntil.Equal(p.until) || record.PauseReason != p.reason || record.PausedUID != p.uid {
+		s.inventory.Update(id, func(record *inventory.Record) {
+			record.PausedUntil, record.PauseReason, record.PausedUID = p.until, p.reason, p.uid
+		})
 		s.saveSoon(true)
 	}
 }
@@ -189,7 +203,7 @@ func (s *settling) tendPause(ctx context.Context) (pause, error) {
 
 func (s *settling) holdNotice() string {
 	switch {
-	case !s.mayAnnotate():
+	case !s.seen.Is(object.FluxReconcileKey, object.Disabled):
 		return "Flux is not held back, as trueup changes no object"
 	case s.flux.phase().Course == flux.Wait:
 		return "Flux is mid-run and may still revert the object; the pause is in force once Flux is idle"
@@ -275,6 +289,9 @@ func (s *set) tendSetPause(ctx context.Context) (notice string) {
 		} else {
 			notice += "; " + p.String()
 		}
+	}
+	if s.flux != nil && p.active() {
+		notice += "; Flux still deploys to the objects that nobody edits, unless it is suspended"
 	}
 	if notice != "" && notice != s.setPauseNotice {
 		s.event(ref, seen, p.fault != "", reason, notice)

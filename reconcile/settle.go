@@ -56,6 +56,9 @@ func (st *step) settle(ctx context.Context) {
 		err = s.attempt(ctx)
 	}
 	if st.flux != nil {
+		if s.hold == holdAsItIs && st.isPastItsHold() {
+			s.hold = holdLifted
+		}
 		err = cmp.Or(err, s.tendHold(ctx))
 	}
 	st.object = nil
@@ -81,6 +84,8 @@ func (s *settling) attempt(ctx context.Context) error {
 	case s.skip != "":
 		if s.conclude(Skipped, s.skip); s.snap.departed[s.manifest.ID] && !pause.active() {
 			s.hold = holdLifted
+		} else if s.unjudged && pause.active() {
+			s.hold = holdWanted
 		}
 		return nil
 	case pause.active():
@@ -187,6 +192,9 @@ func (s *settling) matches() {
 	if s.plan != nil {
 		memory = s.plan.Memory
 	}
+	if known := s.track.owned.Load(); known != nil && s.plan == nil {
+		s.owned = known.paths // The object is as it was, so they hold for this snapshot too.
+	}
 	if s.owned != nil {
 		s.track.owned.Store(&ownedFields{of: s.snap, paths: s.owned})
 	}
@@ -237,6 +245,8 @@ func (s *settling) handleDrift(ctx context.Context) error {
 		s.hold, s.track.heldUntil = holdWanted, due
 		s.wakeIn(time.Until(due))
 		s.leaveDrifted(because("to be corrected at "+timestamp(due), decision))
+	case verdict.Blocked:
+		s.leaveDrifted(verdict.Reason + " and applies nothing, so the drift stands until that is mended")
 	case backoff > 0 && s.committed == nil:
 		s.wakeIn(backoff)
 		s.leaveDrifted("fight: another writer keeps changing it back, so corrections are spaced out")

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,8 +25,12 @@ import (
 	"github.com/trueup-gitops/trueup/internal/ownership"
 )
 
-// nudgeInterval is the least time between two requests that Flux reconcile.
-const nudgeInterval = 2 * time.Second
+const (
+	// nudgeInterval is the least time between two requests that Flux reconcile.
+	nudgeInterval = 2 * time.Second
+	// blindGrace is how long Flux's status may lag a rollout before a render that does not match is worth a warning.
+	blindGrace = 3 * time.Second
+)
 
 // fluxProvider gives a set the desired state of a Flux Kustomization.
 type fluxProvider struct {
@@ -35,6 +40,8 @@ type fluxProvider struct {
 	latest  atomic.Pointer[flux.Kustomization]
 	watched atomic.Bool
 	nudged  chan struct{}
+	// blindSince is since when the render has not matched Flux's.
+	blindSince time.Time
 }
 
 func (e *engine) newFluxSet(name string) *set {
@@ -138,24 +145,49 @@ func (p *fluxProvider) pass(ctx context.Context, full bool) Report {
 		return report
 	}
 	report = p.newPass(snap, full).run(ctx)
-	report.fail(snap.render.Fault)
+	if phase := p.phase(); phase.Suspended {
+		report.Warnings = append(report.Warnings, "skipped: "+phase.Reason)
+	} else {
+		report.fail(snap.render.Fault)
+		report.Warnings = append(report.Warnings, p.caveats(snap.render, phase)...)
+	}
 	if p.daemon == nil && len(p.nudged) > 0 {
 		report.fail(flux.Request(ctx, p.cluster, p.name))
 	}
 	return report
 }
 
+// caveats says why drift may go unseen or uncorrected.
+func (p *fluxProvider) caveats(render *flux.Render, phase flux.Verdict) (warnings []string) {
+	if phase.Failing {
+		warnings = append(warnings, phase.Reason+"; trueup corrects nothing itself until it is")
+	}
+	if render.Blind == "" || render.Fault != nil || phase.Course == flux.Wait {
+		p.blindSince = time.Time{}
+		return warnings
+	}
+	if p.blindSince = cmp.Or(p.blindSince, time.Now()); p.daemon != nil && time.Since(p.blindSince) < blindGrace {
+		p.triggerIn(blindGrace)
+		return warnings
+	}
+	return append(warnings, render.Blind+"; drift is judged by ownership alone, and its correction is handed to Flux")
+}
+
 // current returns the snapshot to guard, or nil if there is nothing to do. Once waits for Flux to end its run.
 func (p *fluxProvider) current(ctx context.Context) (*snapshot, error) {
-	for {
+	for waiting := false; ; waiting = true {
 		if err := p.refresh(ctx); err != nil {
 			return nil, err
 		}
 		k := p.latest.Load()
-		if k == nil || k.Phase().Course == flux.Abstain {
+		if k == nil {
 			return nil, nil
 		}
 		verdict := k.Phase()
+		// A daemon keeps pauses going through a suspension, or Flux's first run after it would revert the fix.
+		if verdict.Course == flux.Abstain && (!verdict.Suspended || p.daemon == nil) {
+			return nil, nil
+		}
 		if p.daemon != nil || verdict.Course != flux.Wait {
 			render, err := p.renderer.Render(ctx, k)
 			if err == nil && p.daemon == nil && render.Fault == nil {
@@ -167,6 +199,9 @@ func (p *fluxProvider) current(ctx context.Context) (*snapshot, error) {
 			if p.daemon != nil || verdict.Course != flux.Wait {
 				return p.snapshotOf(ctx, render)
 			}
+		}
+		if !waiting {
+			p.log.Info("waiting for Flux", zap.String("reason", verdict.Reason))
 		}
 		if cluster.Sleep(ctx, 250*time.Millisecond) != nil || timeLeft(ctx) < 100*time.Millisecond {
 			return nil, fmt.Errorf("%s, still after --timeout %s", verdict.Reason, p.options.Timeout)
@@ -196,9 +231,7 @@ func (p *fluxProvider) snapshotOf(ctx context.Context, render *flux.Render) (*sn
 	if err != nil {
 		return nil, err
 	}
-	if snap.render = render; render.Blind != "" && render.Fault == nil {
-		snap.warnings = append(snap.warnings, render.Blind+"; drift is judged by ownership alone, and its correction is handed to Flux")
-	}
+	snap.render = render
 	if before != nil {
 		for _, m := range before.manifests {
 			if p.track(m.ID).held.Load() {
@@ -243,7 +276,13 @@ func (p *fluxProvider) observe(u *unstructured.Unstructured, deleted bool) {
 	if deleted || err != nil {
 		k = nil
 	}
-	if p.latest.Store(k); p.phase().Course != flux.Wait {
+	before := p.latest.Swap(k)
+	if p.phase().Course != flux.Wait || (before != nil && before.Annotations[object.PauseKey] != k.Annotations[object.PauseKey]) {
 		p.trigger()
+	}
+	if deleted {
+		for _, m := range p.daemon.heldFor(p.name) {
+			p.log.Warn(fmt.Sprintf("%s is held, and its Kustomization is deleted or no longer selected; unless another trueup guards it, remove its %s annotation or delete it", m.ID, object.FluxReconcileKey))
+		}
 	}
 }

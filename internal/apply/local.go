@@ -1,6 +1,8 @@
 package apply
 
 import (
+	"slices"
+
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/field"
@@ -61,7 +63,7 @@ func (p *Planner) PlanOwnership(request Request, had []field.Path) (plan *Plan, 
 			suspect.Insert(path)
 		}
 	}
-	for _, path := range field.Paths(suspect) {
+	for _, path := range slices.DeleteFunc(field.Paths(suspect), ownership.NeverDrift) {
 		change := field.Change{Path: path, Op: field.OpAdd}
 		if value, ok := field.Get(request.Live.Object, path); ok {
 			change.Op, change.Before = field.OpReplace, value

@@ -83,9 +83,9 @@ type Renderer struct {
 	built  *build
 }
 
-// Render returns the desired state. While Flux is mid-run, that is still the one from before.
+// Render returns the desired state. While Flux is mid-run or suspended, that is still the one from before.
 func (r *Renderer) Render(ctx context.Context, k *Kustomization) (*Render, error) {
-	if r.latest != nil && ((r.latest.Fault == nil && r.latest.isOf(k)) || k.Phase().Course == Wait) {
+	if r.latest != nil && ((r.latest.Fault == nil && r.latest.isOf(k)) || k.Phase().Course >= Wait) {
 		return r.latest, nil
 	}
 	render := &Render{Revision: k.Status.LastAttemptedRevision}
@@ -176,7 +176,7 @@ func (r *Renderer) inputs(ctx context.Context, k *Kustomization) (inputs, error)
 	if decryption := k.Spec.Decryption; decryption != nil && decryption.SecretRef != nil {
 		var err error
 		if in.ageKeys, err = r.readData(ctx, "Secret", k.Namespace, decryption.SecretRef.Name, false); err != nil {
-			return in, err
+			return in, fmt.Errorf("spec.decryption: %w", err)
 		}
 		maps.DeleteFunc(in.ageKeys, func(name, _ string) bool { return !strings.HasSuffix(name, ".agekey") })
 	}
@@ -186,7 +186,7 @@ func (r *Renderer) inputs(ctx context.Context, k *Kustomization) (inputs, error)
 	for _, from := range k.Spec.PostBuild.SubstituteFrom {
 		data, err := r.readData(ctx, from.Kind, k.Namespace, from.Name, from.Optional)
 		if err != nil {
-			return in, err
+			return in, fmt.Errorf("spec.postBuild.substituteFrom: %w", err)
 		}
 		for name, value := range data {
 			if in.vars[name] = value; from.Kind == "Secret" {

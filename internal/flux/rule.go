@@ -3,6 +3,7 @@ package flux
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/fluxcd/pkg/apis/meta"
 	apimeta "k8s.io/apimachinery/pkg/api/meta"
@@ -32,6 +33,15 @@ type Verdict struct {
 	Reason string
 	// Failing is set if Flux's last run failed, so that the render may hold changes that Flux has not deployed.
 	Failing bool
+	// Blocked is set if that run failed before it came to apply. A hand-over would then only hide who made an edit.
+	Blocked bool
+	// Suspended is set for a suspended Kustomization.
+	Suspended bool
+}
+
+var beforeApplying = []string{
+	meta.BuildFailedReason, meta.ArtifactFailedReason, meta.DependencyNotReadyReason, meta.InvalidCELExpressionReason,
+	meta.FeatureGateDisabledReason, "AccessDenied",
 }
 
 // Phase judges the Kustomization's own status: the first two clauses of the write rule.
@@ -44,12 +54,12 @@ func (k *Kustomization) Phase() Verdict {
 	case k.DeletionTimestamp != nil:
 		return Verdict{Course: Abstain, Reason: "the Kustomization is being deleted"}
 	case k.Spec.Suspend:
-		return Verdict{Course: Abstain, Reason: "the Kustomization is suspended"}
+		return Verdict{Course: Abstain, Reason: "the Kustomization is suspended", Suspended: true}
 	case ready == nil:
 		return Verdict{Course: Wait, Reason: "Flux has not run yet"}
 	// After a failure Flux keeps the Reconciling condition, with another reason, and does not advance observedGeneration.
 	case ready.Status == metav1.ConditionFalse && (reconciling == nil || reconciling.Reason != meta.ProgressingReason):
-		return Verdict{Course: HandOff, Reason: "Flux is not ready (" + ready.Reason + ")", Failing: true}
+		return Verdict{Course: HandOff, Reason: "Flux is not ready (" + ready.Reason + ")", Failing: true, Blocked: slices.Contains(beforeApplying, ready.Reason)}
 	case ready.Status != metav1.ConditionTrue || reconciling != nil:
 		return Verdict{Course: Wait, Reason: "Flux is mid-run"}
 	case k.Generation != k.Status.ObservedGeneration:

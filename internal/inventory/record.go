@@ -29,6 +29,7 @@ type Record struct {
 	// PausedUntil keeps a pause in force when the object that carried it is deleted.
 	PausedUntil time.Time `json:"pausedUntil,omitzero"`
 	PauseReason string    `json:"pauseReason,omitempty"`
+	PausedUID   types.UID `json:"pausedUID,omitempty"`
 }
 
 // Admission is what the server made of the last write.

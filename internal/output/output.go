@@ -44,6 +44,9 @@ func textLines(report reconcile.Report) []line {
 	if len(report.Summary) == 0 && len(report.Errors) > 0 {
 		return nil
 	}
+	if len(report.Summary) == 0 && len(report.Warnings) == 1 {
+		return []line{newLine(plain, "%s: %s (%s)", subject(report), summary(report), report.Warnings[0])}
+	}
 	var lines []line
 	for _, b := range blocks(report) {
 		lines = append(append(lines, b.head), b.details...)

@@ -144,9 +144,7 @@ func (owners Owners) Others(self string) []Other {
 			continue
 		}
 		owner.Fields.Leaves().Iterate(func(path field.Path) {
-			// An owner keeps the map that it made, after its keys have gone to others.
-			shell := path.Equals(annotationsPath) || path.Equals(labelsPath)
-			if !shell && !field.Touches(own, path) && !field.IsKey(path) && !field.HasPrefix(path, statusPath) {
+			if !isShell(path) && !field.Touches(own, path) && !field.IsKey(path) && !field.HasPrefix(path, statusPath) {
 				paths[owner.Manager] = append(paths[owner.Manager], path.String())
 			}
 		})

@@ -31,6 +31,12 @@ var alwaysLeft = func() []field.Path {
 	return paths
 }()
 
+// isShell recognises the map that an owner keeps after its keys have gone to others.
+func isShell(path field.Path) bool { return path.Equals(labelsPath) || path.Equals(annotationsPath) }
+
+// NeverDrift reports whether path is no drift, whoever owns it.
+func NeverDrift(path field.Path) bool { return isShell(path) || under(alwaysLeft, path) }
+
 // Takeover moves fields to the applying manager, so that its next apply removes those that it does not send.
 type Takeover struct {
 	Rules Rules
