@@ -117,6 +117,8 @@ func TestAutoscalerKeepsItsReplicas(t *testing.T) {
 	w.manifests(deployment("web", "", ""), autoscaler)
 	w.converge()
 	w.expect("Deployment/web", "spec replicas", "3")
+	w.manifests(deployment("web", "", ""))
+	w.converge().did(reconcile.Configured, "Deployment/web")
 }
 
 func TestAggregatedRulesStay(t *testing.T) {

@@ -221,6 +221,28 @@ func TestRevisionThatStopsHalfwayLeavesNothingUnguarded(t *testing.T) {
 	w.stays("ConfigMap/c", "data a", "two")
 }
 
+func TestHalfwayRevisionThatAnotherRunCompletesIsNotUndone(t *testing.T) {
+	w := newWorld(t)
+	git := w.git()
+	git.manifests(configMap("c", "a: one"), configMap("old", ""))
+	d := w.daemon("--interval=300ms")
+	// The Pod is refused until its namespace has a default account.
+	second := []string{configMap("c", "a: two"), namespace("$NS-new"), manifest("Pod", "p, namespace: $NS-new", "spec: {containers: [{name: a, image: a}]}")}
+	git.manifests(second...)
+	d.awaitLog(`"level":"error"`, "Pod/")
+	w.edit("node-fetch", "ConfigMap/c", `{data: {a: edited}}`)
+	w.await("ConfigMap/c", "data a", "one")
+	git.down.Store(true)
+	d.awaitLog(`"level":"error"`, "source http")
+
+	w.create("test", manifest("ServiceAccount", "default, namespace: $NS-new", ""))
+	w.once("--source=file://"+git.Dir).exits(0).did(reconcile.Deleted, "ConfigMap/old")
+	d.pass()
+	d.pass()
+	w.expect("ConfigMap/c", "data a", "two")
+	w.expectGone("ConfigMap/old")
+}
+
 func TestOneStuckObjectHoldsUpNoOther(t *testing.T) {
 	w := newWorld(t)
 	stuck, release := make(chan struct{}, 100), make(chan struct{})

@@ -133,10 +133,11 @@ func TestDriftStaysInSightWhileFluxCannotBuild(t *testing.T) {
 
 func TestSidecarLetsASuspensionStand(t *testing.T) {
 	besideFlux(t, func(f *fluxWorld) {
-		f.install("", manifest("Bucket", "b", "spec: {interval: 1h, bucketName: b, endpoint: '127.0.0.1:1', suspend: false}"))
+		f.install("", manifest("Bucket", "b", "spec: {interval: 1h, bucketName: b, endpoint: '127.0.0.1:1'}"))
 		f.daemon()
-		f.edit("kubectl-patch", "Bucket/b", `{spec: {suspend: true, interval: 2h}}`)
+		f.edit("node-fetch", "Bucket/b", `{spec: {suspend: true, interval: 2h}}`)
 		f.await("Bucket/b", "spec interval", "1h")
+		f.runFlux()
 		f.stays("Bucket/b", "spec suspend", "true")
 	})
 }

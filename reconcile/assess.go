@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -48,7 +47,7 @@ type step struct {
 	skip       string
 	// untouchable is set if not even a pause annotation may be written.
 	untouchable bool
-	// unjudged is set if the object may have drifted, but is skipped because of the state that Flux is in.
+	// unjudged is set if the object is skipped because of the state that Flux is in.
 	unjudged bool
 	plan     *apply.Plan
 	owned    []field.Path
@@ -81,13 +80,10 @@ func (st *step) applyRules() {
 	st.ignore.Paths, st.ignore.Managers = st.policy.rules.Load().Ignored(st.subject())
 	if st.snap.render != nil {
 		st.ignore.Paths = append(st.ignore.Paths, st.snap.render.Ignored(st.manifest)...)
-		if strings.HasSuffix(st.manifest.Group, ".toolkit.fluxcd.io") { // It is a Flux user's emergency stop.
-			st.ignore.Paths = append(st.ignore.Paths, ".spec.suspend")
-		}
 	}
 	o := st.options
 	// Everything that could change the plan for the same manifest and the same live object.
-	st.rules = object.Digest([]any{st.self, o.OverrideManagers, o.ReportConflicts, o.DropUnknownFields, st.ignore})
+	st.rules = object.Digest([]any{st.self, o.OverrideManagers, o.ReportConflicts, o.DropUnknownFields, st.ignore, st.snap.autoscaled[st.manifest.ID]})
 }
 
 // subject names the object for a policy.
@@ -187,7 +183,7 @@ func (st *step) examine(ctx context.Context) (err error) {
 		return err
 	}
 	if phase.Suspended || (phase.Course == flux.Wait && st.needsPlan()) {
-		st.skip, st.unjudged = phase.Reason, !st.converged()
+		st.skip, st.unjudged = phase.Reason, true
 		return nil
 	}
 	if !st.needsPlan() {

@@ -23,6 +23,9 @@ func (p *sourceProvider) fallBack(failed Report, refused *snapshot, full bool) R
 	ctx, cancel := context.WithTimeout(p.life, p.options.Timeout)
 	defer cancel()
 	snap, revision := p.inForce.Load(), p.inventory.Revision()
+	if snap != nil && snap.mixedFrom != nil {
+		snap = snap.mixedFrom // Another run may have completed it since.
+	}
 	if refused != nil && refused.revision == revision {
 		snap = refused
 	} else if revision != "" && (snap == nil || snap.revision != revision) {
@@ -91,7 +94,7 @@ func (p *sourceProvider) standsAt(m *object.Manifest) bool {
 
 // asApplied returns a revision that stopped halfway, with each object that it never reached as that was last applied.
 func (p *sourceProvider) asApplied(ctx context.Context, halfway *snapshot) *snapshot {
-	if current := p.inForce.Load(); current != nil && current.mixedFrom == halfway || halfway.mixedFrom != nil {
+	if current := p.inForce.Load(); current != nil && current.mixedFrom == halfway {
 		return current
 	}
 	if earlier := p.inventory.Earlier(); p.revisited != earlier {

@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/ownership"
 )
 
 // hold is what should become of the annotation that keeps Flux off an object.
@@ -25,6 +27,24 @@ const (
 // so it then lasts as long as a pause may.
 func (st *step) holdHasRunOut() bool {
 	return time.Now().After(cmp.Or(st.track.heldUntil, st.driftedSince().Add(st.options.MaxPause)))
+}
+
+func (st *step) noteOthers() {
+	if st.flux != nil && st.seen != nil {
+		st.track.others = new(st.seen.Others)
+	}
+}
+
+// wasEdited tells an edit from Flux's own write, without a plan: another manager owns a field that it did not.
+func (st *step) wasEdited() bool {
+	if st.track.others == nil {
+		st.noteOthers()
+	}
+	return st.seen != nil && slices.ContainsFunc(st.seen.Others, func(now ownership.Other) bool {
+		return !slices.ContainsFunc(*st.track.others, func(before ownership.Other) bool {
+			return before.Manager == now.Manager && !slices.ContainsFunc(now.Paths, func(path string) bool { return !slices.Contains(before.Paths, path) })
+		})
+	})
 }
 
 // isPastItsHold reports whether a hold is known to have ended, for an object that cannot be judged as long as

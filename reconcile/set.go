@@ -15,6 +15,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/ownership"
 )
 
 // provider is where a set's desired state comes from: a source, or a Flux Kustomization.
@@ -79,6 +80,8 @@ type track struct {
 	// heldUntil is when the reason for a hold on Flux ends, if that is known.
 	heldUntil time.Time
 	handedOff handOff
+	// others is what managers other than Flux owned when last all was well.
+	others *[]ownership.Other
 }
 
 type memo struct {

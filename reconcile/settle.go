@@ -84,7 +84,7 @@ func (s *settling) attempt(ctx context.Context) error {
 	case s.skip != "":
 		if s.conclude(Skipped, s.skip); s.snap.departed[s.manifest.ID] && !pause.active() {
 			s.hold = holdLifted
-		} else if s.unjudged && pause.active() {
+		} else if s.unjudged && s.wasEdited() && pause.active() {
 			s.hold = holdWanted
 		}
 		return nil
@@ -166,6 +166,10 @@ func (s *settling) standBack(p pause) {
 	switch {
 	case s.err == nil && (s.plan == nil || s.plan.Action == apply.None || s.plan.Action == apply.Reassign && !s.deployment):
 		s.forgetDrift()
+		s.noteOthers()
+		if s.hold != holdWanted { // Under the pause of a whole Kustomization, only what differs is held.
+			s.hold = holdLifted
+		}
 		if p.ofSet {
 			s.leave(Unchanged, "")
 		} else {
@@ -206,6 +210,7 @@ func (s *settling) matches() {
 func (st *step) converge(memory inventory.Admission) {
 	st.track.memo.Store(nil)
 	st.track.detected, st.track.announced = "", ""
+	st.noteOthers()
 	st.update(false, func(record *inventory.Record) {
 		*record = inventory.Record{
 			UID: st.seen.UID, Manifest: st.manifest.Digest, State: st.seen.State, Rules: st.rules,
@@ -367,7 +372,7 @@ func (s *settling) write(ctx context.Context) error {
 	s.conclude(action, reason)
 	if !s.deployment && s.plan.Action != apply.Reassign {
 		s.announceCorrection()
-	} else if s.entry.RestorePatch != nil {
+	} else if slices.ContainsFunc(s.entry.Fields, func(f drift.Field) bool { return f.Manager != "" && f.Manager != s.self }) {
 		s.logDrift("edit overwritten by a deployment", "deploy")
 	}
 	s.converge(result.Memory)

@@ -277,7 +277,7 @@ func (p *fluxProvider) observe(u *unstructured.Unstructured, deleted bool) {
 		k = nil
 	}
 	before := p.latest.Swap(k)
-	if p.phase().Course != flux.Wait || (before != nil && before.Annotations[object.PauseKey] != k.Annotations[object.PauseKey]) {
+	if p.phase().Course != flux.Wait || (before != nil && k != nil && before.Annotations[object.PauseKey] != k.Annotations[object.PauseKey]) {
 		p.trigger()
 	}
 	if deleted {

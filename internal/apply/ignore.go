@@ -2,6 +2,7 @@ package apply
 
 import (
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
@@ -25,6 +26,9 @@ func (w *planning) prepare() *unstructured.Unstructured {
 	// Flux takes ignored fields over as well. Leaving them would make its next run write.
 	if !w.BesideFlux {
 		w.takeover.Leave = w.plan.ignored
+	} else if strings.HasSuffix(w.Manifest.Group, ".toolkit.fluxcd.io") {
+		emergencyStop := field.Named("spec", "suspend")
+		w.plan.ignored, w.takeover.Leave = append(w.plan.ignored, emergencyStop), []field.Path{emergencyStop}
 	}
 	claims := w.Disown
 	live := object.Meta{Labels: w.Live.GetLabels(), Annotations: w.Live.GetAnnotations()}

@@ -103,7 +103,8 @@ func (inv *Inventory) reload(ctx context.Context) error {
 // keeps the object wins, and else the other run's: a wrong digest costs a dry-run, a lost record an orphan.
 func merge(base, ours, theirs contents, modified map[object.ID]struct{}) contents {
 	merged := contents{revisions: theirs.revisions, records: maps.Clone(theirs.records)}
-	if ours.revisions != base.revisions {
+	// What this run says of its own revision is void once another run has begun a different one.
+	if ours.Revision != base.Revision || (ours.Earlier != base.Earlier && ours.Revision == theirs.Revision) {
 		merged.revisions = ours.revisions
 	}
 	for id := range modified {

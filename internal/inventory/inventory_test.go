@@ -25,11 +25,24 @@ func TestMergeNeverLosesAnObjectThatEitherRunWrote(t *testing.T) {
 	}
 }
 
+func TestMergeKeepsTheRevisionThatWasBegunLast(t *testing.T) {
+	for _, c := range [][4]revisions{ // base, ours, theirs, merged
+		{{"1", ""}, {"2", ""}, {"3", ""}, {"2", ""}},
+		{{"2", "1"}, {"2", ""}, {"3", "1"}, {"3", "1"}},
+		{{"2", ""}, {"2", "1"}, {"2", ""}, {"2", "1"}},
+		{{"2", "1"}, {"2", "1"}, {"2", ""}, {"2", ""}},
+	} {
+		if got := merge(contents{revisions: c[0]}, contents{revisions: c[1]}, contents{revisions: c[2]}, nil); got.revisions != c[3] {
+			t.Errorf("%v: got %v", c, got)
+		}
+	}
+}
+
 func TestEveryFieldSurvivesAndEveryCutIsNoticed(t *testing.T) {
 	at := time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)
 	record := Record{
 		ID: object.ID{Group: "g", Kind: "k", Namespace: "n", Name: "a_b:c"}, UID: "u", Manifest: "m", State: "s", Rules: "r",
-		Deploying: true, Protected: true, Sensitive: true, DriftedSince: at, PausedUntil: at, PauseReason: "why",
+		Deploying: true, Protected: true, Sensitive: true, DriftedSince: at, PausedUntil: at, PauseReason: "why", PausedUID: "p",
 		Admission: Admission{Unstable: true, Fields: []Admitted{{Path: ".a", Sent: "1", Returned: "2"}}},
 	}
 	want := contents{revisions: revisions{Revision: "v1", Earlier: "v0"}, records: map[object.ID]Record{record.ID: record}}
