@@ -103,6 +103,9 @@ func (p *sourceProvider) asApplied(ctx context.Context, halfway *snapshot) *snap
 			p.revisited = earlier
 		}
 	}
+	if len(p.applied) == 0 {
+		return halfway
+	}
 	manifests := maps.Clone(halfway.byID)
 	for id, m := range p.applied {
 		if p.standsAt(m) {
@@ -110,7 +113,7 @@ func (p *sourceProvider) asApplied(ctx context.Context, halfway *snapshot) *snap
 		}
 	}
 	mixed, err := p.newSnapshot(halfway.revision, slices.Collect(maps.Values(manifests)), p.planner)
-	if err != nil || len(p.applied) == 0 {
+	if err != nil {
 		return halfway
 	}
 	mixed.warnings, mixed.mixedFrom = halfway.warnings, halfway
@@ -119,16 +122,18 @@ func (p *sourceProvider) asApplied(ctx context.Context, halfway *snapshot) *snap
 
 // overlay puts the failures of a newer revision into the report of the pass that guarded these steps.
 func (r *Report) overlay(newer Report, guarded map[object.ID]*step) {
-	for _, failure := range where(newer.Objects, func(entry Object) bool { return entry.Action == Failed }) {
+	failures := where(newer.Objects, func(entry Object) bool { return entry.Action == Failed })
+	superseded := map[object.ID]bool{}
+	for _, failure := range failures {
 		if st := guarded[failure.id()]; st != nil && slices.Contains([]Action{Unchanged, Skipped, Failed}, st.entry.Action) {
-			r.Objects = slices.DeleteFunc(r.Objects, func(entry Object) bool { return entry.id() == failure.id() })
+			superseded[failure.id()] = true
 			if r.Summary[st.entry.Action]--; r.Summary[st.entry.Action] == 0 {
 				delete(r.Summary, st.entry.Action)
 			}
 		}
-		r.Objects = append(r.Objects, failure)
 		r.Summary[Failed]++
 	}
+	r.Objects = append(slices.DeleteFunc(r.Objects, func(entry Object) bool { return superseded[entry.id()] }), failures...)
 	for _, message := range newer.Errors {
 		r.fail(errors.New(message))
 	}

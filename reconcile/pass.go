@@ -192,10 +192,13 @@ func (p *pass) checkHome(ctx context.Context) error {
 	return nil
 }
 
+// deploys reports whether the pass may write its revision, and so has to keep the inventory's account of that.
+func (p *pass) deploys() bool { return p.flux == nil && !p.options.DryRun && !p.driftOnly }
+
 // begin puts the snapshot in force. First the inventory learns of every object that is about to be written, so
 // that none is orphaned by a crash, and no other process takes the deployment for drift.
 func (p *pass) begin(ctx context.Context) error {
-	if p.flux == nil && !p.options.DryRun && !p.driftOnly {
+	if p.deploys() {
 		if home := p.byID[p.homeID()]; home != nil && home.seen == nil && p.inventory.Head() == nil {
 			home.lockAndSettle(ctx)
 		}
@@ -236,7 +239,7 @@ func (p *pass) mark(id object.ID) {
 // so that they are guarded as they were last applied.
 func (p *pass) noteHalfway(ctx context.Context) {
 	switch {
-	case p.flux != nil || p.options.DryRun || p.driftOnly:
+	case !p.deploys():
 	case p.withheld == "":
 		p.inventory.SetEarlier("")
 	// The marks stay if another run has begun meanwhile, as it relies on them.

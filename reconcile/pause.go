@@ -40,7 +40,7 @@ func (p pause) orRunning(running pause, now time.Time) pause {
 	if p.fault == "" || !running.until.After(now) {
 		return p
 	}
-	return pause{until: running.until, reason: running.reason, uid: running.uid, fault: p.fault, edit: map[string]any{object.PauseKey: timestamp(running.until)}}
+	return pause{until: running.until, reason: running.reason, fault: p.fault, edit: map[string]any{object.PauseKey: timestamp(running.until)}}
 }
 
 func (p pause) active() bool { return !p.until.IsZero() }

@@ -3,6 +3,7 @@ package apply
 import (
 	"slices"
 	"strings"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
@@ -43,11 +44,15 @@ func (w *planning) prepare() *unstructured.Unstructured {
 		}
 	}
 
-	afterTakeover, _ := w.takeover.Apply(w.owners)
+	// Most objects have no ignored path and no service account, and need not pay for this.
+	afterTakeover := sync.OnceValue(func() ownership.Owners {
+		owners, _ := w.takeover.Apply(w.owners)
+		return owners
+	})
 	w.takeover.Claim = append(w.takeover.Claim, w.lingeringAliases(afterTakeover)...)
 	payload := w.source.DeepCopy()
 	for _, path := range w.plan.ignored {
-		w.keepLive(payload, path, afterTakeover.AppliedBy(w.Rules.Self))
+		w.keepLive(payload, path, afterTakeover().AppliedBy(w.Rules.Self))
 	}
 	return payload
 }

@@ -15,7 +15,7 @@ var podSpecs = []field.Path{
 
 // lingeringAliases returns a pod spec's serviceAccount if its serviceAccountName is to go, or the other way round.
 // The server fills each in from the other, so the Pods would keep an account that the source has taken away.
-func (w *planning) lingeringAliases(afterTakeover ownership.Owners) []field.Path {
+func (w *planning) lingeringAliases(afterTakeover func() ownership.Owners) []field.Path {
 	// Beside Flux this would differ from what Flux does.
 	if w.BesideFlux || !scheme.Scheme.IsGroupRegistered(w.Manifest.Group) {
 		return nil
@@ -23,12 +23,15 @@ func (w *planning) lingeringAliases(afterTakeover ownership.Owners) []field.Path
 	var aliases []field.Path
 	for _, spec := range podSpecs {
 		name, alias := field.Child(spec, field.Named("serviceAccountName")[0]), field.Child(spec, field.Named("serviceAccount")[0])
-		if len(afterTakeover.At(name)) == 0 {
+		if !field.Has(w.Live.Object, name) && !field.Has(w.Live.Object, alias) {
+			continue
+		}
+		if len(afterTakeover().At(name)) == 0 {
 			name, alias = alias, name
 		}
-		owners := afterTakeover.At(name)
+		owners := afterTakeover().At(name)
 		goes := len(owners) == 1 && owners[0].Is(w.Rules.Self) && !field.Has(w.source.Object, name) && !w.plan.ignores(name)
-		if goes && field.Has(w.Live.Object, alias) && len(afterTakeover.At(alias)) == 0 && !field.Has(w.source.Object, alias) {
+		if goes && field.Has(w.Live.Object, alias) && len(afterTakeover().At(alias)) == 0 && !field.Has(w.source.Object, alias) {
 			aliases = append(aliases, alias)
 		}
 	}
