@@ -9,10 +9,10 @@ import (
 
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/decide"
-	"github.com/trueup-gitops/trueup/internal/fault"
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/rollout"
@@ -23,7 +23,7 @@ func (st *step) isRefusedByCluster() bool {
 	if errors.Is(st.err, cluster.ErrUnknownKind) { // No operator adds a kind to a built-in group.
 		return !scheme.Scheme.IsGroupRegistered(st.manifest.Group)
 	}
-	return errors.Is(st.err, cluster.ErrUnavailable) || fault.Of(st.err).Circumstantial
+	return errors.Is(st.err, cluster.ErrUnavailable) || apierror.Of(st.err).Circumstantial
 }
 
 // cures finds, for an object that the server refuses, what in the revision may end that.
@@ -70,23 +70,23 @@ func (p *pass) isLater(st *step) bool {
 
 // visibleFor returns the object that the refusal names or implies, and has it written in time.
 func (c *cures) visibleFor(ctx context.Context, st *step) *step {
-	p, cause := c.pass, fault.Of(st.err)
+	p, cause := c.pass, apierror.Of(st.err)
 	inTime := func(cure *step) bool { return cure != st && cure.pending() && p.order.Compare(cure.key, st.key) <= 0 }
 	// A webhook that is down must not block the revision that repairs it.
-	if cause.Kind == fault.WebhookDown && cause.Gate == fault.Webhook && st.deployment {
-		if configuration := p.configurationOf(cause.GateName); configuration != nil && inTime(configuration) {
+	if cause.Kind == apierror.WebhookDown && cause.Check == apierror.Webhook && st.deployment {
+		if configuration := p.configurationOf(cause.CheckName); configuration != nil && inTime(configuration) {
 			return configuration
 		}
 		return nil
 	}
-	unreadable := st.screening.Reach == decide.Untouchable && st.ref.Name != "" && cause.Gate != fault.Conversion
-	if cause.Kind == fault.Denied || unreadable {
+	unreadable := st.screening.Reach == decide.Untouchable && st.ref.Name != "" && cause.Check != apierror.Conversion
+	if cause.Kind == apierror.Denied || unreadable {
 		return nil
 	}
 	for _, candidate := range c.coming {
 		id := candidate.manifest.ID
 		defines := candidate == p.definitionOf(st) && p.snap.Defines(st.manifest)
-		needed := object.StageOf(id.GroupKind()) < object.StageOf(st.manifest.GroupKind()) && fault.Blames(st.err, st.manifest.Name, id.Kind, id.Name)
+		needed := object.StageOf(id.GroupKind()) < object.StageOf(st.manifest.GroupKind()) && apierror.Blames(st.err, st.manifest.Name, id.Kind, id.Name)
 		if (defines || needed) && inTime(candidate) {
 			return candidate
 		}
@@ -94,7 +94,7 @@ func (c *cures) visibleFor(ctx context.Context, st *step) *step {
 	// What waits for something itself could wait for this very object.
 	gates := where(c.changingGates(ctx, st, cause), func(gate *step) bool { return gate.awaits == nil && inTime(gate) })
 	for _, gate := range gates {
-		gate.stage = min(gate.stage, object.StageGates)
+		gate.stage = min(gate.stage, object.StagePolicies)
 	}
 	if len(gates) == 0 {
 		return nil
@@ -103,7 +103,7 @@ func (c *cures) visibleFor(ctx context.Context, st *step) *step {
 }
 
 // changingGates returns the objects that the revision changes, and that the refusing check goes by.
-func (c *cures) changingGates(ctx context.Context, st *step, cause fault.Fault) []*step {
+func (c *cures) changingGates(ctx context.Context, st *step, cause apierror.Cause) []*step {
 	ofKind := func(kinds ...string) []*step {
 		return where(c.coming, func(gate *step) bool {
 			return slices.Contains(kinds, gate.manifest.Kind) && (gate.manifest.Namespace == "" || gate.manifest.Namespace == st.manifest.Namespace)
@@ -115,29 +115,29 @@ func (c *cures) changingGates(ctx context.Context, st *step, cause fault.Fault) 
 	relabelled := func(matters func(label string) bool) []*step {
 		return where(named(ofKind(object.Namespace.Kind), st.manifest.Namespace), func(home *step) bool { return home.changesLabel(matters) })
 	}
-	switch cause.Gate {
-	case fault.PodSecurity:
+	switch cause.Check {
+	case apierror.PodSecurity:
 		return relabelled(func(label string) bool { return strings.HasPrefix(label, "pod-security.kubernetes.io/enforce") })
-	case fault.Quota:
-		return named(ofKind("ResourceQuota"), cause.GateName)
-	case fault.LimitRange:
+	case apierror.Quota:
+		return named(ofKind("ResourceQuota"), cause.CheckName)
+	case apierror.LimitRange:
 		return ofKind("LimitRange")
-	case fault.Expansion:
+	case apierror.Expansion:
 		return where(ofKind(object.StorageClass.Kind), func(class *step) bool { return st.manifest.Mentions(class.manifest.Name) })
-	case fault.Webhook:
-		configuration := c.pass.configurationOf(cause.GateName)
+	case apierror.Webhook:
+		configuration := c.pass.configurationOf(cause.CheckName)
 		if configuration == nil {
 			return nil
 		}
 		return slices.Concat(where(c.coming, func(gate *step) bool { return gate == configuration }), relabelled(configuration.manifest.Mentions))
-	case fault.Policy:
+	case apierror.Policy:
 		const policyKind, bindingKind = "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"
-		text := slices.Concat(c.textOf(ctx, policyKind, cause.GateName), c.textOf(ctx, bindingKind, cause.Binding))
+		text := slices.Concat(c.textOf(ctx, policyKind, cause.CheckName), c.textOf(ctx, bindingKind, cause.Binding))
 		mentions := func(word string) bool { return bytes.Contains(text, []byte(word)) }
 		parameters := where(c.coming, func(gate *step) bool {
 			return mentions(`"kind":"`+gate.manifest.Kind+`"`) && (mentions(`"name":"`+gate.manifest.Name+`"`) || mentions(`"selector":`))
 		})
-		return slices.Concat(named(ofKind(policyKind), cause.GateName), named(ofKind(bindingKind), cause.Binding), parameters, relabelled(mentions))
+		return slices.Concat(named(ofKind(policyKind), cause.CheckName), named(ofKind(bindingKind), cause.Binding), parameters, relabelled(mentions))
 	}
 	return nil
 }

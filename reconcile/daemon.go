@@ -14,6 +14,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/owner"
+	"github.com/trueup-gitops/trueup/internal/watch"
 )
 
 // daemon is one term of Run: the sets, their shared watches, and the queue of objects to look at.
@@ -32,7 +33,7 @@ type daemon struct {
 
 	mu       sync.RWMutex
 	sets     map[string]*set
-	watchers map[live.View]*live.Watcher
+	watchers map[live.View]*watch.Watcher
 	// unlisted has the fleets whose first sets are not yet known.
 	unlisted map[owner.Fleet]bool
 }
@@ -42,7 +43,7 @@ func (r *Reconciler) lead(ctx context.Context, client *cluster.Client) {
 	d := &daemon{
 		engine: r.newEngine(client), options: r.options, life: ctx, passSlots: make(chan struct{}, parallelSets),
 		queue: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[task](250*time.Millisecond, 30*time.Second)),
-		sets:  map[string]*set{}, watchers: map[live.View]*live.Watcher{}, unlisted: map[owner.Fleet]bool{},
+		sets:  map[string]*set{}, watchers: map[live.View]*watch.Watcher{}, unlisted: map[owner.Fleet]bool{},
 	}
 	defer d.engine.events.Close()
 	fleets := r.options.fleets(client)
@@ -100,7 +101,7 @@ func (d *daemon) add(member owner.Set) {
 }
 
 // watcherOf is called with mu held.
-func (d *daemon) watcherOf(view live.View) *live.Watcher {
+func (d *daemon) watcherOf(view live.View) *watch.Watcher {
 	if d.watchers[view] == nil {
 		changed := func(id object.ID, seen *live.Sighting, whole *unstructured.Unstructured) {
 			d.changed(view, id, change{seen, whole})
@@ -112,7 +113,7 @@ func (d *daemon) watcherOf(view live.View) *live.Watcher {
 				}
 			}
 		}
-		d.watchers[view] = &live.Watcher{Cluster: d.engine.cluster, View: view, Log: d.options.Logger, Changed: changed, Judged: judged}
+		d.watchers[view] = &watch.Watcher{Cluster: d.engine.cluster, View: view, Log: d.options.Logger, Changed: changed, HealthChanged: judged}
 	}
 	return d.watchers[view]
 }
@@ -148,7 +149,7 @@ func (d *daemon) settled() bool {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	for _, s := range d.sets {
-		if !s.service.passed.Load() || !s.service.watcher.Settled() {
+		if !s.service.passed.Load() || !s.service.watcher.Synced() {
 			return false
 		}
 	}

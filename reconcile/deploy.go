@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/decide"
-	"github.com/trueup-gitops/trueup/internal/fault"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/rollout"
@@ -256,11 +256,11 @@ func (st *step) result() rollout.Result {
 		return rollout.Reached
 	case action != Failed:
 		return rollout.Untried
-	case st.attempted && !fault.IsVerdict(st.err):
+	case st.attempted && !apierror.IsVerdict(st.err):
 		return rollout.Unknown
 	case st.deleted:
 		return rollout.Broken
-	case fault.MayPass(st.err), errors.Is(st.err, decide.ErrDeleting):
+	case apierror.MayPass(st.err), errors.Is(st.err, decide.ErrDeleting):
 		return rollout.Deferred
 	case st.isIntact():
 		return rollout.Intact

@@ -11,8 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/cluster"
-	"github.com/trueup-gitops/trueup/internal/fault"
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
@@ -56,18 +56,18 @@ func (p *pass) explainRefusal(ctx context.Context, st *step) string {
 // staleObstacles returns the objects that have left the source, and that a refusal names, or else that the new
 // object may be meant to replace.
 func (p *pass) staleObstacles(st *step) []string {
-	cause := fault.Of(st.err)
+	cause := apierror.Of(st.err)
 	var named, alike []string
 	for _, record := range p.stale {
 		isGate := record.Group == object.AdmissionGroup || record.Kind == "ResourceQuota"
 		sameKind := record.GroupKind() == st.manifest.GroupKind()
 		switch {
-		case cause.Gate == fault.NoGate || cause.Kind == fault.WebhookDown:
-		case isGate && (record.Name == cause.GateName || record.Name == cause.Binding), sameKind && fault.Names(st.err, record.Name):
+		case cause.Check == apierror.NoCheck || cause.Kind == apierror.WebhookDown:
+		case isGate && (record.Name == cause.CheckName || record.Name == cause.Binding), sameKind && apierror.Names(st.err, record.Name):
 			named = append(named, record.String())
-		case record.Kind == "LimitRange" && cause.Gate == fault.LimitRange && record.Namespace == st.manifest.Namespace:
+		case record.Kind == "LimitRange" && cause.Check == apierror.LimitRange && record.Namespace == st.manifest.Namespace:
 			named = append(named, record.String())
-		case sameKind && st.seen == nil && (cause.Gate == fault.Webhook || cause.Gate == fault.Quota):
+		case sameKind && st.seen == nil && (cause.Check == apierror.Webhook || cause.Check == apierror.Quota):
 			alike = append(alike, record.String())
 		}
 	}
@@ -83,15 +83,15 @@ func reasonFor(err error) string { return cmp.Or(string(apierrors.ReasonForError
 // explainFailure returns err's message, with the remedy where the server's own words do not suggest one.
 func (st *step) explainFailure(ctx context.Context, err error) string {
 	var done explained
-	switch cause := fault.Of(err); {
+	switch cause := apierror.Of(err); {
 	case errors.As(err, &done):
 	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil:
 		return fmt.Sprintf("not done within --timeout %s", st.set.settings.Timeout)
 	case cause.Namespace != "":
 		return err.Error() + "; create the namespace, or add it to the source"
-	case cause.Gate == fault.Conversion:
+	case cause.Check == apierror.Conversion:
 		return "the server cannot convert it between API versions, as the conversion webhook of its CRD is down; mend the service behind that: " + err.Error()
-	case cause.Gate == fault.Expansion:
+	case cause.Check == apierror.Expansion:
 		return "the claim cannot grow, as it is not of a StorageClass with allowVolumeExpansion: true; set that there, or change the size back"
 	case st.manifest.GroupKind() == object.Claim && slices.Equal(cause.Fields, []string{".spec.resources.requests.storage"}) && st.seen != nil:
 		return "a claim cannot shrink, and this one may have been grown by hand; give the source its present size: " + err.Error()

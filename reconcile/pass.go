@@ -15,6 +15,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/rollout"
+	"github.com/trueup-gitops/trueup/internal/watch"
 )
 
 // manyReads is the number of objects of a kind from which a list is cheaper than reading each.
@@ -206,7 +207,7 @@ func (p *pass) observe(ctx context.Context) {
 			delete(kinds, resource)
 		}
 	}
-	live.List(ctx, p.snap.Planner.Cluster, kinds, p.set.identity.Selector, func(u *unstructured.Unstructured, item cluster.Item) {
+	watch.List(ctx, p.snap.Planner.Cluster, kinds, p.set.identity.Selector, func(u *unstructured.Unstructured, item cluster.Item) {
 		st := p.byID[object.IDOf(u)]
 		if st == nil || st.manifest.GVK() != u.GroupVersionKind() {
 			return

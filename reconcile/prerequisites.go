@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/decide"
-	"github.com/trueup-gitops/trueup/internal/fault"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/rollout"
@@ -157,7 +157,9 @@ func (p *pass) validateAwaiting(ctx context.Context, steps []*step) {
 		}
 	}
 	p.deferFailures(ctx, due)
-	if anyRefused(where(due, func(st *step) bool { return st.err != nil && !fault.Is(st.err, fault.Overloaded, fault.WebhookDown) })) {
+	if anyRefused(where(due, func(st *step) bool {
+		return st.err != nil && !apierror.Is(st.err, apierror.Overloaded, apierror.WebhookDown)
+	})) {
 		p.progress = p.progress.Stop()
 	}
 }

@@ -7,9 +7,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/drift"
+	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/decide"
-	"github.com/trueup-gitops/trueup/internal/fault"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -40,7 +40,7 @@ func (st *step) describe() {
 		st.warn("the server refuses it today: " + st.awaits.refusal.Error())
 	}
 	// An object that cannot be judged has not been seen to drift.
-	if (st.err == nil && !st.changes()) || (!st.deployment && fault.MayPass(st.err)) {
+	if (st.err == nil && !st.changes()) || (!st.deployment && apierror.MayPass(st.err)) {
 		return
 	}
 	st.entry.Cause = CauseDrift

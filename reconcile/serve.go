@@ -13,10 +13,10 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/trueup-gitops/trueup/internal/desired"
-	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/owner"
 	"github.com/trueup-gitops/trueup/internal/telemetry"
+	"github.com/trueup-gitops/trueup/internal/watch"
 )
 
 const fullCheckInterval = time.Hour
@@ -24,7 +24,7 @@ const fullCheckInterval = time.Hour
 // service is the part of a set that only Run has.
 type service struct {
 	daemon     *daemon
-	watcher    *live.Watcher
+	watcher    *watch.Watcher
 	life       context.Context
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -39,7 +39,7 @@ type service struct {
 	stopWaiting context.CancelFunc
 }
 
-func (d *daemon) newService(watcher *live.Watcher) *service {
+func (d *daemon) newService(watcher *watch.Watcher) *service {
 	life, stop := context.WithCancel(d.life)
 	return &service{daemon: d, watcher: watcher, life: life, stop: stop, triggered: owner.NewSignal(), unsaved: make(chan time.Duration, 1), stopWaiting: func() {}}
 }
@@ -136,8 +136,8 @@ func (s *set) count(summary map[Action]int) {
 	}
 }
 
-func (s *set) kindsOf(manifests []*object.Manifest) live.Kinds {
-	return live.KindsOf(s.engine.cluster.Kinds, manifests)
+func (s *set) kindsOf(manifests []*object.Manifest) watch.Kinds {
+	return watch.KindsOf(s.engine.cluster.Kinds, manifests)
 }
 
 // watch has the daemon watch the kinds of these snapshots for this set, and no others.

@@ -113,7 +113,7 @@ func answered[T any](value T, err error) *decide.Answer[T] {
 func (st *step) facts() decide.Facts {
 	facts := decide.Facts{
 		Settings: st.set.settings.Settings, Screening: st.screening, Exists: st.seen != nil, Deployment: st.deployment, Err: st.err,
-		Remembered: st.remembered() != nil, DriftedSince: st.driftedSince(), Standing: st.set.owner.Standing(), Hold: st.holdFacts(),
+		Remembered: st.remembered() != nil, DriftedSince: st.driftedSince(), LastVerdict: st.set.owner.LastVerdict(), Hold: st.holdFacts(),
 	}
 	if st.awaits != nil {
 		facts.Awaits = st.awaits.name

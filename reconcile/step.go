@@ -242,7 +242,7 @@ func (st *step) examine(ctx context.Context) (err error) {
 func (st *step) subject() decide.Subject {
 	subject := decide.Subject{
 		Manifest: st.manifest, Seen: st.seen, Deploys: st.set.deploys(), Adopt: st.set.settings.Adopt, Creates: st.set.identity.Creates,
-		Deployment: st.deployment, Overtaken: st.overtaken(), Standing: st.set.owner.Standing(),
+		Deployment: st.deployment, Overtaken: st.overtaken(), LastVerdict: st.set.owner.LastVerdict(),
 		HoldKey: st.set.holdKey(), Departed: st.snap.Departed[st.manifest.ID], NeedsPlan: st.needsPlan(),
 	}
 	if st.seen != nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/rollout"
+	"github.com/trueup-gitops/trueup/internal/watch"
 )
 
 const (
@@ -29,7 +30,7 @@ const (
 type waiting struct {
 	set     *set
 	snap    *desired.Snapshot
-	watcher *live.Watcher
+	watcher *watch.Watcher
 	gate    rollout.Gate
 	objects map[object.ID]*awaited
 	// health and verdict are as of the last call of judge.
@@ -190,14 +191,14 @@ func (w *waiting) followInBackground() {
 
 // ownWatch is the watch of a single pass. It starts only if there is something to wait for.
 type ownWatch struct {
-	watcher   *live.Watcher
+	watcher   *watch.Watcher
 	life      context.Context
 	stop      context.CancelFunc
 	manifests map[object.ID]*object.Manifest
 }
 
 // watchHealth has the kinds of these manifests watched too, and returns the watcher.
-func (p *pass) watchHealth(ctx context.Context, manifests []*object.Manifest) *live.Watcher {
+func (p *pass) watchHealth(ctx context.Context, manifests []*object.Manifest) *watch.Watcher {
 	s := p.set
 	if s.service != nil {
 		s.watch(ctx, p.inForce.Snapshots()...) // Some kinds may be served only now.
@@ -205,7 +206,7 @@ func (p *pass) watchHealth(ctx context.Context, manifests []*object.Manifest) *l
 	}
 	own := &p.ownWatch
 	if own.watcher == nil {
-		own.watcher = &live.Watcher{Cluster: s.engine.cluster, View: s.identity.View, Log: zap.NewNop(), Changed: func(object.ID, *live.Sighting, *unstructured.Unstructured) {}, Judged: s.judged}
+		own.watcher = &watch.Watcher{Cluster: s.engine.cluster, View: s.identity.View, Log: zap.NewNop(), Changed: func(object.ID, *live.Sighting, *unstructured.Unstructured) {}, HealthChanged: s.judged}
 		own.life, own.stop = context.WithCancel(ctx)
 		own.manifests = map[object.ID]*object.Manifest{}
 	}

@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	"github.com/trueup-gitops/trueup/internal/admission"
+	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/cluster"
-	"github.com/trueup-gitops/trueup/internal/fault"
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -348,7 +348,7 @@ func (p *Plan) warn(warning string) {
 
 // explain turns the server's error into one that is safe to show.
 func (p *Plan) explain(err error) error {
-	if apierrors.IsConflict(err) || (p.meant.uid != "" && fault.Is(err, fault.Absent, fault.Unserved, fault.Replaced)) {
+	if apierrors.IsConflict(err) || (p.meant.uid != "" && apierror.Is(err, apierror.Absent, apierror.Unserved, apierror.Replaced)) {
 		return fmt.Errorf("%w: %w", ErrStale, p.secrets.Error(err))
 	}
 	return p.secrets.Error(err)

@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/trueup-gitops/trueup/internal/fault"
+	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/ownership"
 )
@@ -131,7 +131,7 @@ func (w *planning) unownedNear(payload *unstructured.Unstructured, refusal error
 	}
 	var named []field.Path
 	var siblings [][]field.Path
-	for _, printed := range fault.Of(refusal).Fields {
+	for _, printed := range apierror.Of(refusal).Fields {
 		for _, path := range w.inLive(printed) {
 			if removable(path) {
 				named = append(named, path)

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/trueup-gitops/trueup/internal/fault"
+	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/ownership"
@@ -134,7 +134,7 @@ func (w *planning) tolerate(err error) error {
 		w.plan.Changes = w.changes(w.source, collision.outcome)
 		w.plan.Obstacle = collision.remedy()
 		w.judgeForPrincipal()
-	case w.Principal.Updates && (isMisfit(err) || fault.Is(err, fault.Misfit)):
+	case w.Principal.Updates && (isMisfit(err) || apierror.Is(err, apierror.Misfit)):
 		w.plan.Unguarded = "it is not guarded, as server-side apply refuses its manifest: " + w.plan.explain(err).Error()
 		w.plan.warn(w.plan.Unguarded)
 	default:

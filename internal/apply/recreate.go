@@ -12,9 +12,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/cascade"
 	"github.com/trueup-gitops/trueup/internal/cluster"
-	"github.com/trueup-gitops/trueup/internal/fault"
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
@@ -171,7 +171,7 @@ func (w *planning) growsUnbound() bool {
 
 // immutable replaces the server's message, which would quote the whole of a pod template.
 func (w *planning) immutable(refusal error, remedy string) error {
-	refused := slices.Compact(fault.Of(refusal).Fields)
+	refused := slices.Compact(apierror.Of(refusal).Fields)
 	return fmt.Errorf("%s is immutable and differs from the source%s; %s", strings.Join(refused, ", "), w.differencesWithin(refused), remedy)
 }
 

@@ -10,12 +10,12 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	strictjson "sigs.k8s.io/json"
 
-	"github.com/trueup-gitops/trueup/internal/fault"
+	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/field"
 )
 
 // misfitError means that the manifest does not fit its kind's schema, whatever the live object is like.
-type misfitError struct{ fault fault.Fault }
+type misfitError struct{ fault apierror.Cause }
 
 func (e *misfitError) Error() string {
 	parts := slices.Clone(e.fault.Malformed)
@@ -36,7 +36,7 @@ func isMisfit(err error) bool {
 
 // asMisfit returns nil unless the server lists where the manifest does not fit.
 func asMisfit(err error) *misfitError {
-	found := fault.Of(err)
+	found := apierror.Of(err)
 	if len(found.Unknown)+len(found.NotText)+len(found.Malformed) == 0 {
 		return nil
 	}

@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/trueup-gitops/trueup/internal/fault"
+	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/ownership"
 )
@@ -43,7 +43,7 @@ func hasValue(u *unstructured.Unstructured, path field.Path) bool {
 // isBlockedByOldVersion reports whether the server failed to read the object in the API version of some entry of its
 // managedFields, which it does for every apply.
 func (w *planning) isBlockedByOldVersion(err error) bool {
-	return fault.Is(err, fault.Misfit) && !isMisfit(err) &&
+	return apierror.Is(err, apierror.Misfit) && !isMisfit(err) &&
 		slices.ContainsFunc(w.owners, func(o ownership.Owner) bool { return o.APIVersion != w.source.GetAPIVersion() })
 }
 
@@ -102,7 +102,7 @@ func (w *planning) dropNulls(payload *unstructured.Unstructured, refusal error) 
 	if w.Principal != nil || !isRefusal(refusal) {
 		return false
 	}
-	for _, printed := range fault.Of(refusal).Fields {
+	for _, printed := range apierror.Of(refusal).Fields {
 		for _, path := range locate(printed, payload) {
 			if !hasValue(payload, path) && path[len(path)-1].FieldName != nil {
 				field.Remove(payload.Object, path)

@@ -26,7 +26,7 @@ type Chart struct {
 	// Version is what templates see. Flux adds to the one in Chart.yaml.
 	Name, Version string
 	// Damage has the templates that are empty.
-	Damage []render.Damage
+	Damage []object.Damage
 
 	dir string
 	// files are kept in place of Helm's chart, which a render changes.

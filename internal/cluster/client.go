@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 
-	"github.com/trueup-gitops/trueup/internal/fault"
+	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/redact"
 )
@@ -208,7 +208,7 @@ func (c *Client) unlessAbsent(err error) error {
 	if !apierrors.IsNotFound(err) {
 		return err
 	}
-	if fault.Is(err, fault.Absent) {
+	if apierror.Is(err, apierror.Absent) {
 		return nil
 	}
 	c.outdated.Store(true)

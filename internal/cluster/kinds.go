@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/discovery"
 
-	"github.com/trueup-gitops/trueup/internal/fault"
+	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
@@ -62,7 +62,7 @@ func (k *Kinds) Discover(ctx context.Context) error {
 	return retry(ctx, func() error {
 		groups, lists, err := k.discovery.ServerGroupsAndResourcesWithContext(ctx)
 		failed, partial := discovery.GroupDiscoveryFailedErrorGroups(err)
-		if fault.Is(err, fault.LoginFailed) {
+		if apierror.Is(err, apierror.LoginFailed) {
 			return fmt.Errorf("the login to the cluster at %s failed: %w; log in again, or check the user of the kubeconfig", k.host, err)
 		}
 		if err != nil && !partial {

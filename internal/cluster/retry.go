@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/trueup-gitops/trueup/internal/fault"
+	"github.com/trueup-gitops/trueup/internal/apierror"
 )
 
 const attempts = 6
@@ -19,7 +19,7 @@ func retry(ctx context.Context, call func() error) error {
 	for attempt := 1; ; attempt++ {
 		err := call()
 		// A webhook that is down has used up its own timeout, and will not be back within a second.
-		if attempt == attempts || !fault.Is(err, fault.Unanswered, fault.Overloaded) {
+		if attempt == attempts || !apierror.Is(err, apierror.Unanswered, apierror.Overloaded) {
 			return err
 		}
 		if Sleep(ctx, wait.Jitter(delay, 0.5)) != nil {

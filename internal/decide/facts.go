@@ -35,8 +35,8 @@ type Facts struct {
 
 	Pause, SetPause Pause
 	Hold            HoldFacts
-	// Standing is the owner's state as last seen.
-	Standing Verdict
+	// LastVerdict is the owner's state as last seen.
+	LastVerdict Verdict
 
 	// Owner and Policy cost a request, and are nil until an outcome has asked for them.
 	Owner  *Answer[Verdict]

@@ -134,8 +134,8 @@ func whilePaused(facts Facts) Outcome {
 func onDrift(facts Facts, memory Memory, now time.Time) Outcome {
 	var verdict Verdict
 	switch {
-	case facts.Remembered && (facts.Standing.Status == Blocked || facts.Standing.Status == ReportOnly):
-		verdict = facts.Standing
+	case facts.Remembered && (facts.LastVerdict.Status == Blocked || facts.LastVerdict.Status == ReportOnly):
+		verdict = facts.LastVerdict
 	case facts.Remembered: // Drift that is known and stays needs no new check. It is planned anew before any write.
 	case facts.Owner == nil:
 		return Outcome{Do: AskOwner}

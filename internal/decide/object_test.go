@@ -66,7 +66,7 @@ func policyFails(f *Facts, _ *Memory) {
 func mayDelay(f *Facts, _ *Memory)   { f.Hold.MayDelay = true }
 func ahead(f *Facts, _ *Memory)      { f.Ahead = true }
 func awaited(f *Facts, _ *Memory)    { f.Hold.Holding = HoldsForPauses }
-func ownerFails(f *Facts, _ *Memory) { f.Standing.Status = Failing }
+func ownerFails(f *Facts, _ *Memory) { f.LastVerdict.Status = Failing }
 func unheld(f *Facts, _ *Memory)     { f.Hold.Ours = false }
 func slowPolicy(f *Facts, _ *Memory) { f.Policy.At = now.Add(time.Second) }
 
@@ -141,7 +141,7 @@ func randomFacts(random *rand.Rand) (Facts, Memory) {
 		deployment, dryRun, once, failed, remembered, committed, unedited, awaiting, newOwners, departed, unverified, paused, setPaused, unwritten, wasPaused, fighting, mayDelay, ahead, awaited, ownerFails, unheld,
 		holdEndsAt(now.Add(time.Duration(random.IntN(5)-2) * time.Hour)),
 		func(f *Facts, _ *Memory) { f.MayAnnotate = false },
-		func(f *Facts, _ *Memory) { f.Standing.Status = Blocked },
+		func(f *Facts, _ *Memory) { f.LastVerdict.Status = Blocked },
 	} {
 		if random.IntN(5) == 0 {
 			changes = append(changes, optional)

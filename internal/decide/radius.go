@@ -10,7 +10,6 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
-	"github.com/trueup-gitops/trueup/internal/render"
 )
 
 // Limit is --max-prune. The zero Limit is none.
@@ -79,8 +78,8 @@ func Radius(d Departure) error {
 }
 
 // Vanished refuses a revision in which objects are missing because their file has stopped being a manifest.
-func Vanished(stale []inventory.Record, damaged []render.Damage) error {
-	held := map[render.Damage][]string{}
+func Vanished(stale []inventory.Record, damaged []object.Damage) error {
+	held := map[object.Damage][]string{}
 	for _, damage := range damaged {
 		for _, record := range stale {
 			if cameFrom(record, damage) {
@@ -89,16 +88,16 @@ func Vanished(stale []inventory.Record, damaged []render.Damage) error {
 		}
 	}
 	var faults []error
-	for _, damage := range slices.SortedFunc(maps.Keys(held), func(a, b render.Damage) int { return strings.Compare(a.Name, b.Name) }) {
+	for _, damage := range slices.SortedFunc(maps.Keys(held), func(a, b object.Damage) int { return strings.Compare(a.Name, b.Name) }) {
 		faults = append(faults, fmt.Errorf("%s %s; %s would be taken to have left the source, so nothing is written; "+
 			"mend it or, if that is meant, remove the file or comment its manifests out", damage.Name, damage.Why, object.Few(held[damage])))
 	}
 	return errors.Join(faults...)
 }
 
-func cameFrom(record inventory.Record, damage render.Damage) bool {
+func cameFrom(record inventory.Record, damage object.Damage) bool {
 	switch {
-	case !record.Deploying && (damage.Suspects == render.AnyKind || damage.Suspects == record.Kind):
+	case !record.Deploying && (damage.Suspects == object.AnyKind || damage.Suspects == record.Kind):
 		return true
 	case record.File == "": // Earlier releases did not record it. One that is marked has left before.
 		return !damage.Plausible && !record.Deploying

@@ -19,8 +19,8 @@ type Subject struct {
 	Creates    bool
 	Deployment bool
 	// Overtaken is set if a deployment has begun since the object was taken up as drift.
-	Overtaken bool
-	Standing  Verdict
+	Overtaken   bool
+	LastVerdict Verdict
 	// Rival names who else has marked the object as theirs.
 	Rival string
 	// HoldKey is the annotation that holds the owner back, if there is one.
@@ -64,8 +64,8 @@ func Unwanted(s Subject) string {
 		return "the manifest has " + key
 	case s.Deploys && s.Manifest.IdleHook() != "":
 		return s.Manifest.IdleHook()
-	case s.Standing.Status == Withdrawn:
-		return s.Standing.Reason
+	case s.LastVerdict.Status == Withdrawn:
+		return s.LastVerdict.Reason
 	}
 	return ""
 }
@@ -86,8 +86,8 @@ func Screen(s Subject) (Screening, error) {
 		return screening, err
 	case s.Overtaken:
 		return Screening{Exempt, AnotherRun}, nil
-	case s.Standing.Status == Suspended, s.Standing.Status == Busy && s.NeedsPlan:
-		return Screening{Postponed, s.Standing.Reason}, nil
+	case s.LastVerdict.Status == Suspended, s.LastVerdict.Status == Busy && s.NeedsPlan:
+		return Screening{Postponed, s.LastVerdict.Reason}, nil
 	}
 	return screening, nil
 }

@@ -34,9 +34,9 @@ func TestScreen(t *testing.T) {
 		"a Job that may have run":       {Subject{Manifest: job}, Exempt, false},
 		"a Job that has yet to":         {Subject{Manifest: job, Deployment: true}, Open, false},
 		"overtaken":                     {Subject{Manifest: plain, Seen: seen, Overtaken: true}, Exempt, false},
-		"mid-run and changed":           {Subject{Manifest: plain, Seen: seen, Standing: Busy.Because("b"), NeedsPlan: true}, Postponed, false},
-		"mid-run and known to be right": {Subject{Manifest: plain, Seen: seen, Standing: Busy.Because("b")}, Open, false},
-		"suspended":                     {Subject{Manifest: plain, Seen: seen, Standing: Suspended.Because("s")}, Postponed, false},
+		"mid-run and changed":           {Subject{Manifest: plain, Seen: seen, LastVerdict: Busy.Because("b"), NeedsPlan: true}, Postponed, false},
+		"mid-run and known to be right": {Subject{Manifest: plain, Seen: seen, LastVerdict: Busy.Because("b")}, Open, false},
+		"suspended":                     {Subject{Manifest: plain, Seen: seen, LastVerdict: Suspended.Because("s")}, Postponed, false},
 	} {
 		if got, err := Screen(c.subject); got.Reach != c.reach || (err != nil) != c.fails {
 			t.Errorf("%s: %+v, %v", name, got, err)

@@ -13,15 +13,19 @@ import (
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/redact"
-	"github.com/trueup-gitops/trueup/internal/render"
 )
 
 // Snapshot is the desired state of a set at one revision. It is immutable once its provider has handed it out.
 type Snapshot struct {
 	Revision string
 	Origin   inventory.Origin
+	// Inputs is a digest of the files that were read, the values and the flags. It covers neither the commit nor anything
+	// from the cluster, and is "" for what another program rendered.
+	Inputs string
+	// LookedUp has the objects that the rendering read from the cluster, and found.
+	LookedUp map[object.ID]bool
 	// Damage has the files that have something else where manifests may have been.
-	Damage []render.Damage
+	Damage []object.Damage
 	// Manifests are in the order of writing.
 	Manifests []*object.Manifest
 	ByID      map[object.ID]*object.Manifest
@@ -110,5 +114,5 @@ func (snap *Snapshot) Defines(m *object.Manifest) bool {
 // PlaceOf returns where a manifest is, for its record.
 func (snap *Snapshot) PlaceOf(m *object.Manifest, rank inventory.Rank) inventory.Place {
 	file := m.File()
-	return inventory.Place{File: file, Hook: m.Hook() != nil, Rank: rank, Cluttered: slices.ContainsFunc(snap.Damage, func(d render.Damage) bool { return d.Name == file })}
+	return inventory.Place{File: file, Hook: m.Hook() != nil, Rank: rank, Cluttered: slices.ContainsFunc(snap.Damage, func(d object.Damage) bool { return d.Name == file })}
 }

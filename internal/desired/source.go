@@ -135,7 +135,7 @@ func (s *Source) fetch(ctx context.Context, into *rendering, within string, get 
 	return nil
 }
 
-func errEmpty(damaged []render.Damage) error {
+func errEmpty(damaged []object.Damage) error {
 	var causes []string
 	for _, damage := range damaged {
 		causes = append(causes, damage.Name+" "+damage.Why)

@@ -40,8 +40,8 @@ type Guard struct {
 
 	// The rest is the passes'.
 	renderer renderer
-	// blindSince is since when the render has not matched Flux's.
-	blindSince time.Time
+	// unverifiedSince is since when the render has not matched Flux's.
+	unverifiedSince time.Time
 	// pauseWarning is what was found to depend on the Kustomization when it got the pause warnedOfPause.
 	warnedOfPause, pauseWarning string
 }
@@ -69,8 +69,8 @@ func (g *Guard) Identity() owner.Identity {
 // Inventory is only in memory, as Flux keeps its own.
 func (g *Guard) Inventory() *inventory.Inventory { return g.inventory }
 
-// Standing implements owner.Owner.
-func (g *Guard) Standing() decide.Verdict {
+// LastVerdict implements owner.Owner.
+func (g *Guard) LastVerdict() decide.Verdict {
 	if k := g.latest.Load(); k != nil {
 		return k.phase()
 	}
@@ -142,7 +142,7 @@ func (g *Guard) Watched(watched bool) { g.watched.Store(watched) }
 func (g *Guard) Observe(u *unstructured.Unstructured) {
 	before, k := g.take(u)
 	pauseChanged := before != nil && k != nil && before.Annotations[object.PauseKey] != k.Annotations[object.PauseKey]
-	if g.Standing().Status != decide.Busy || pauseChanged {
+	if g.LastVerdict().Status != decide.Busy || pauseChanged {
 		g.changed.Raise()
 	}
 	if u == nil {

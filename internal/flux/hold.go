@@ -22,7 +22,7 @@ func (g *Guard) HoldNotice(seen *live.Sighting) string {
 	switch {
 	case !seen.Is(object.FluxReconcileKey, object.Disabled):
 		return "Flux is not held back, as trueup changes no object"
-	case g.Standing().Status == decide.Busy:
+	case g.LastVerdict().Status == decide.Busy:
 		return "Flux is mid-run and may still revert the object; the pause is in force once Flux is idle"
 	}
 	return "Flux is idle and held back, so the pause is in force"

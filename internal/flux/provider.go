@@ -18,8 +18,8 @@ import (
 	"github.com/trueup-gitops/trueup/internal/ownership"
 )
 
-// blindGrace is how long Flux's status may lag a rollout before a render that does not match is worth a warning.
-const blindGrace = 3 * time.Second
+// unverifiedGrace is how long Flux's status may lag a rollout before a render that does not match is worth a warning.
+const unverifiedGrace = 3 * time.Second
 
 var principal = &apply.Principal{Name: "Flux", TakesIgnored: true, Spares: emergencyStop}
 
@@ -37,7 +37,7 @@ func (g *Guard) Current(ctx context.Context) (owner.Offer, error) {
 	if err != nil {
 		return owner.Offer{}, err
 	}
-	phase := g.Standing()
+	phase := g.LastVerdict()
 	var offer owner.Offer
 	if phase.Status != decide.Failing { // Edits are then handed to Flux.
 		offer.Unguarded = phase.Reason
@@ -68,24 +68,24 @@ func (g *Guard) addCaveats(offer *owner.Offer, render *Render, phase decide.Verd
 		offer.Warnings = append(offer.Warnings, "what HelmReleases deploy is not guarded; add --flux-helmrelease-selector '*' to guard it")
 	}
 	offer.AskAgainAt = g.renderer.retryAt
-	if render.Blind == "" || (len(render.Manifests) == 0 && render.Fault == nil && phase.Status == decide.Blocked) {
-		g.blindSince = time.Time{}
+	if render.Unverified == "" || (len(render.Manifests) == 0 && render.Fault == nil && phase.Status == decide.Blocked) {
+		g.unverifiedSince = time.Time{}
 		return
 	}
-	g.blindSince = cmp.Or(g.blindSince, now)
-	if render.Fault == nil && g.fleet.continuous && now.Sub(g.blindSince) < blindGrace {
-		offer.AskAgainAt = now.Add(blindGrace)
+	g.unverifiedSince = cmp.Or(g.unverifiedSince, now)
+	if render.Fault == nil && g.fleet.continuous && now.Sub(g.unverifiedSince) < unverifiedGrace {
+		offer.AskAgainAt = now.Add(unverifiedGrace)
 		return
 	}
-	offer.Unverified = render.Blind
+	offer.Unverified = render.Unverified
 	switch k := g.latest.Load(); {
 	case render.Fault != nil:
-		offer.Unguarded = render.Blind
+		offer.Unguarded = render.Unverified
 	case phase.Status == decide.Blocked, k != nil && k.waits():
-		offer.Unguarded = cmp.Or(offer.Unguarded, "Flux waits for a health check or a dependency, and "+render.Blind)
-		offer.Warnings = append(offer.Warnings, render.Blind+"; drift is judged by ownership alone, and stands until Flux runs")
+		offer.Unguarded = cmp.Or(offer.Unguarded, "Flux waits for a health check or a dependency, and "+render.Unverified)
+		offer.Warnings = append(offer.Warnings, render.Unverified+"; drift is judged by ownership alone, and stands until Flux runs")
 	case phase.Status != decide.Busy:
-		offer.Warnings = append(offer.Warnings, render.Blind+"; drift is judged by ownership alone, and its correction is handed to Flux")
+		offer.Warnings = append(offer.Warnings, render.Unverified+"; drift is judged by ownership alone, and its correction is handed to Flux")
 	}
 }
 

@@ -15,8 +15,8 @@ import (
 type Render struct {
 	Revision  string
 	Manifests []*object.Manifest
-	// Blind says why Flux's build could not be reproduced. The manifests are then Flux's inventory, without content.
-	Blind string
+	// Unverified says why Flux's build could not be reproduced. The manifests are then Flux's inventory, without content.
+	Unverified string
 	// Fault is set if that was for a reason that may pass.
 	Fault error
 	// User is whom Flux impersonates, or "".
@@ -39,7 +39,7 @@ func (k *Kustomization) stamp(withInventory bool) string {
 	return object.Digest(parts)
 }
 
-func (r *Render) isOf(k *Kustomization) bool { return r.stamp == k.stamp(r.Blind != "") }
+func (r *Render) isOf(k *Kustomization) bool { return r.stamp == k.stamp(r.Unverified != "") }
 
 // Ignored returns the JSON pointers that spec.ignore gives for an object.
 func (r *Render) Ignored(manifest *object.Manifest) []string { return r.ignores.For(manifest) }
@@ -82,9 +82,9 @@ func (r *renderer) render(ctx context.Context, k *Kustomization) (*Render, error
 	if errors.Is(render.Fault, errArtifactGone) {
 		render.Fault = r.rebuild(ctx, k) // The source has moved on since it was read.
 	}
-	render.Blind = r.doubt(k, render.Fault)
+	render.Unverified = r.doubt(k, render.Fault)
 	switch {
-	case render.Blind != "":
+	case render.Unverified != "":
 		render.Manifests = k.opaqueInventory()
 	case k.awaitsDependency(): // The same build may be on offer under a later revision.
 		render.Manifests = r.built.manifests
@@ -92,9 +92,9 @@ func (r *renderer) render(ctx context.Context, k *Kustomization) (*Render, error
 		render.Revision = r.built.revision
 		render.Manifests = r.built.manifests
 	}
-	render.stamp = k.stamp(render.Blind != "")
+	render.stamp = k.stamp(render.Unverified != "")
 	// Another try that failed is no news, and what is remembered of the objects still holds.
-	if !current || render.Blind != r.latest.Blind {
+	if !current || render.Unverified != r.latest.Unverified {
 		r.latest = render
 	}
 	return r.latest, nil

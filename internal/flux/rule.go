@@ -86,14 +86,14 @@ func (k *Kustomization) judge(render *Render, offered func() (artifact, error)) 
 	case !render.isOf(k):
 		return decide.Busy.Because("Flux has just deployed something else"), nil
 	case render.Fault != nil: // The manifest may yet say that this drift is to stand.
-		return decide.Busy.Because(render.Blind), nil
+		return decide.Busy.Because(render.Unverified), nil
 	case phase.Status != decide.Clear:
 		return phase, nil
 	// In these two states the source may have moved on, as Flux is not about to follow it.
-	case k.awaitsDependency() && render.Blind != "":
+	case k.awaitsDependency() && render.Unverified != "":
 		return decide.Blocked.Because("Flux is not ready (" + meta.DependencyNotReadyReason + ")"), nil
-	case k.checking() != nil && render.Blind != "":
-		return decide.Blocked.Because("Flux waits for a health check, and " + render.Blind), nil
+	case k.checking() != nil && render.Unverified != "":
+		return decide.Blocked.Because("Flux waits for a health check, and " + render.Unverified), nil
 	case k.waits():
 		return phase, nil
 	}
@@ -105,8 +105,8 @@ func (k *Kustomization) judge(render *Render, offered func() (artifact, error)) 
 	switch {
 	case artifact.Revision != k.Status.LastAttemptedRevision || artifact.Revision != k.Status.LastAppliedRevision:
 		return decide.Busy.Because(fmt.Sprintf("Flux has not applied revision %s yet", artifact.Revision)), nil
-	case render.Blind != "":
-		return decide.Reserved.Because(render.Blind), nil
+	case render.Unverified != "":
+		return decide.Reserved.Because(render.Unverified), nil
 	case !succeeded:
 		return decide.Failing.Because("Flux's last run did not succeed"), nil
 	case render.Revision != artifact.Revision:

@@ -56,8 +56,8 @@ func (s *situation) running(message string) {
 	s.render.stamp = s.k.stamp(false)
 }
 
-func (s *situation) blind(fault error) {
-	s.render = &Render{Revision: "r1", Blind: "it cannot be built", Fault: fault, stamp: s.k.stamp(true)}
+func (s *situation) unverified(fault error) {
+	s.render = &Render{Revision: "r1", Unverified: "it cannot be built", Fault: fault, stamp: s.k.stamp(true)}
 }
 
 func TestWriteRule(t *testing.T) {
@@ -80,7 +80,7 @@ func TestWriteRule(t *testing.T) {
 		"another revision applied": {func(s *situation) { s.k.Status.LastAppliedRevision = "r0" }, decide.Busy},
 		"another build applied":    {func(s *situation) { s.k.Status.History[0].Digest = "d2" }, decide.Busy},
 		"another revision built":   {func(s *situation) { s.render.Revision = "r0" }, decide.Busy},
-		"inputs out of reach":      {func(s *situation) { s.blind(errors.New("503")) }, decide.Busy},
+		"inputs out of reach":      {func(s *situation) { s.unverified(errors.New("503")) }, decide.Busy},
 		"stuck":                    {func(s *situation) { s.conditions("False", "ReconciliationFailed", "ProgressingWithRetry") }, decide.Failing},
 		"the last run failed":      {func(s *situation) { s.k.Status.History[0].LastReconciledStatus = "PruneFailed" }, decide.Failing},
 		"the build fails":          {func(s *situation) { s.conditions("False", "BuildFailed", "ProgressingWithRetry") }, decide.Blocked},
@@ -95,9 +95,9 @@ func TestWriteRule(t *testing.T) {
 			s.conditions("False", "DependencyNotReady", "ProgressingWithRetry")
 			s.offered = "r2"
 		}, decide.Clear},
-		"and the last build is lost": {func(s *situation) { s.conditions("False", "DependencyNotReady", ""); s.blind(nil) }, decide.Blocked},
+		"and the last build is lost": {func(s *situation) { s.conditions("False", "DependencyNotReady", ""); s.unverified(nil) }, decide.Blocked},
 		"and the spec has changed":   {func(s *situation) { s.conditions("False", "DependencyNotReady", ""); s.k.Status.ObservedGeneration = 0 }, decide.Blocked},
-		"not reproduced":             {func(s *situation) { s.blind(nil) }, decide.Reserved},
+		"not reproduced":             {func(s *situation) { s.unverified(nil) }, decide.Reserved},
 		"the object is missing":      {func(s *situation) { s.intent.Creates = true }, decide.Reserved},
 		"encrypted":                  {func(s *situation) { s.intent.Manifest = object.Opaque(s.intent.Manifest.ID, "v1") }, decide.Reserved},
 	} {

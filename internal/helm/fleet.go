@@ -13,8 +13,8 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/cluster"
-	"github.com/trueup-gitops/trueup/internal/fault"
 	"github.com/trueup-gitops/trueup/internal/gotk"
 	"github.com/trueup-gitops/trueup/internal/owner"
 	"github.com/trueup-gitops/trueup/internal/redact"
@@ -207,10 +207,10 @@ func (f *Releases) Serve(ctx context.Context, roster owner.Roster) {
 func (f *Releases) follow(ctx context.Context, roster owner.Roster, namespace string, tried func()) {
 	failing := false
 	f.storage.follow(ctx, f.config.Cluster, namespace, func(at place) { f.changed(at, roster) }, func(err error) {
-		if fault.Is(err, fault.Denied) && !failing {
+		if apierror.Is(err, apierror.Denied) && !failing {
 			f.config.Log.Error("cannot list and watch the records of Helm's releases", zap.Error(err))
 		}
-		failing = fault.Is(err, fault.Denied)
+		failing = apierror.Is(err, apierror.Denied)
 		tried()
 	})
 }

@@ -121,8 +121,8 @@ func (g *Guard) state() state {
 	return s
 }
 
-// Standing implements owner.Owner.
-func (g *Guard) Standing() decide.Verdict {
+// LastVerdict implements owner.Owner.
+func (g *Guard) LastVerdict() decide.Verdict {
 	if loaded := g.loaded.Load(); loaded != nil && loaded.fault == nil {
 		return g.state().clear(loaded, false, time.Now())
 	}

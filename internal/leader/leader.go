@@ -60,7 +60,7 @@ func (e Election) Run(ctx context.Context) error {
 }
 
 func (e Election) term(ctx context.Context, lock *timedLock) error {
-	client, err := e.Cluster.Gated(lock.held)
+	client, err := e.Cluster.WritingWhile(lock.held)
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-// Package live lists and watches a set's objects, and keeps of each only what tells whether it needs a look.
+// Package live summarises an object in the cluster, keeping only what tells whether it needs a look. It does no I/O.
 package live
 
 import (
@@ -15,6 +15,14 @@ import (
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/ownership"
 )
+
+// View is what sets must agree on to share watches.
+type View struct {
+	// Selector matches the objects, and Manager is the one that applies them.
+	Selector, Manager string
+	// Mark, if set, is an annotation whose owner stands in for Manager, as that differs from object to object.
+	Mark string
+}
 
 // Sighting is an object at one moment. It is immutable.
 type Sighting struct {

@@ -46,8 +46,8 @@ const (
 	StageClasses
 	StageRoles
 	StageConfiguration
-	// StageGates has no kinds of its own. It is for a policy that must change before it lets the rest through.
-	StageGates
+	// StagePolicies has no kinds of its own. It is for a policy that must change before it lets the rest through.
+	StagePolicies
 	StageRest
 	StageAdmission
 )

@@ -87,8 +87,8 @@ type Owner interface {
 	Identity() Identity
 	// Inventory is what is remembered of the objects, in the cluster or only in memory.
 	Inventory() *inventory.Inventory
-	// Standing is the owner's state as last seen. It can rule a write out, but never in.
-	Standing() decide.Verdict
+	// LastVerdict is the owner's state as last seen. It can rule a write out, but never in.
+	LastVerdict() decide.Verdict
 	// Clear judges one correction, uncached. The object must have been read before, and must be written with the UID
 	// and resourceVersion of that read: then either the check sees the owner's run, or the write fails.
 	Clear(ctx context.Context, intent Intent) (decide.Verdict, error)

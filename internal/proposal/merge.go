@@ -8,9 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/cluster"
-	"github.com/trueup-gitops/trueup/internal/fault"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
@@ -77,7 +77,7 @@ func (m *merge) awaitedBy(o *Object) string {
 	switch definition := m.definitions[o.ID.GroupKind()]; {
 	case definition != nil:
 		return definition.ID.String()
-	case home != nil && fault.Of(o.Err).Namespace != "":
+	case home != nil && apierror.Of(o.Err).Namespace != "":
 		return home.ID.String()
 	case errors.Is(o.Err, cluster.ErrUnknownKind) && m.mayDefine != "" && !scheme.Scheme.IsGroupRegistered(o.ID.Group):
 		return "a kind that the cluster does not serve, and " + m.mayDefine + " may bring"

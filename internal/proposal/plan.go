@@ -10,10 +10,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/desired"
-	"github.com/trueup-gitops/trueup/internal/fault"
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/gotk"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -64,7 +64,7 @@ func (w *walk) plan(ctx context.Context, set *Set, a *applier) {
 	var unknown []string
 	for _, o := range set.Objects {
 		// What the preview's own account may not do, the controller's may.
-		if fault.Is(o.Err, fault.Denied) && (a.planner.Cluster == w.Cluster || o.planner == nil) {
+		if apierror.Is(o.Err, apierror.Denied) && (a.planner.Cluster == w.Cluster || o.planner == nil) {
 			o.Reason = notVerified + "this account may not read it, or try it in a dry run"
 			o.Err = nil
 		}

@@ -12,9 +12,9 @@ import (
 	"helm.sh/helm/v4/pkg/chart/v2/loader"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/chart"
-	"github.com/trueup-gitops/trueup/internal/fault"
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/helm"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -115,7 +115,7 @@ func (r *release) values(ctx context.Context, upgrades *helm.Deployed) (chart.Va
 	}
 	values, err := r.will.Values(ctx, r.after)
 	// What is missing may be made by an operator.
-	if err != nil && !errors.Is(err, fluxvalues.ErrResourceNotFound) && !fault.Is(err, fault.Denied) && !fault.MayPass(err) {
+	if err != nil && !errors.Is(err, fluxvalues.ErrResourceNotFound) && !apierror.Is(err, apierror.Denied) && !apierror.MayPass(err) {
 		err = certain{err}
 	}
 	values.Secrets = append(values.Secrets, r.inlineSecrets...)

@@ -31,7 +31,7 @@ type BuildCache struct {
 // output is the result of one build.
 type output struct {
 	Resources []resource
-	Damage    []Damage
+	Damage    []object.Damage
 }
 
 type resource struct {

@@ -30,7 +30,7 @@ func (o Options) IsChart() bool {
 type ChartFiles struct {
 	Dir     string
 	Content map[string][]byte
-	Damage  []Damage
+	Damage  []object.Damage
 
 	options Options
 	ignored *ignore.Rules

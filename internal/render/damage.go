@@ -8,39 +8,26 @@ import (
 	"slices"
 
 	gitconfig "github.com/go-git/go-git/v5/config"
+
+	"github.com/trueup-gitops/trueup/internal/object"
 )
-
-// Damage is a file, or a submodule's folder, that has something else where manifests may have been. That is no fault
-// in itself, as a source may hold other YAML. It is one if an object that came from there would now be pruned.
-type Damage struct {
-	Name, Why string
-	// Partial is set if the file has manifests too.
-	Partial bool
-	// Plausible is set if the content could be a file of some other tool, and is not plainly an accident.
-	Plausible bool
-	// Suspects is a kind, or AnyKind, whose objects may have come from here though they are recorded under another file.
-	Suspects string
-}
-
-// AnyKind is for Kustomize, which does not tell for certain which file an object came from.
-const AnyKind = "*"
 
 var nothing = regexp.MustCompile(`^(\s|---|\.\.\.|(?i:null)|~|%YAML [\d.]+|\{\})*$`)
 
 // blank returns the damage of a file that has neither a document nor a comment. Commenting a manifest out is deliberate.
-func blank(name string, text []byte, suspects string) []Damage {
+func blank(name string, text []byte, suspects string) []object.Damage {
 	if !nothing.Match(text) {
 		return nil
 	}
-	return []Damage{{Name: name, Why: "is empty", Suspects: suspects}}
+	return []object.Damage{{Name: name, Why: "is empty", Suspects: suspects}}
 }
 
 // foreign returns the damage of a file with these documents, which are no manifests.
-func foreign(name string, skipped []map[string]any, partial bool) []Damage {
+func foreign(name string, skipped []map[string]any, partial bool) []object.Damage {
 	if len(skipped) == 0 {
 		return nil
 	}
-	damage := Damage{Name: name, Why: "has a document with neither apiVersion nor kind", Partial: partial, Plausible: true}
+	damage := object.Damage{Name: name, Why: "has a document with neither apiVersion nor kind", Partial: partial, Plausible: true}
 	for _, content := range skipped {
 		if content["sops"] != nil {
 			damage.Why = "is encrypted as a whole; encrypt it as YAML, with sops --input-type yaml --output-type yaml, or list it in .sourceignore"
@@ -49,7 +36,7 @@ func foreign(name string, skipped []map[string]any, partial bool) []Damage {
 		// An error message reads as a plain value, or as a mapping with one key.
 		damage.Plausible = damage.Plausible && (partial || len(content) > 1) && content["sops"] == nil
 	}
-	return []Damage{damage}
+	return []object.Damage{damage}
 }
 
 // checkFetched refuses a Git LFS pointer, which would be taken for the file that it stands for.
@@ -61,7 +48,7 @@ func checkFetched(name string, data []byte) error {
 }
 
 // emptySubmodules returns the submodules that a checkout lacks, as CI systems leave them out by default.
-func (r *renderer) emptySubmodules() []Damage {
+func (r *renderer) emptySubmodules() []object.Damage {
 	names := slices.Clone(r.Submodules)
 	modules := gitconfig.NewModules()
 	if data, err := r.read(".gitmodules"); err == nil && modules.Unmarshal(data) == nil {
@@ -70,10 +57,10 @@ func (r *renderer) emptySubmodules() []Damage {
 		}
 	}
 	slices.Sort(names)
-	var empty []Damage
+	var empty []object.Damage
 	for _, name := range slices.Compact(names) {
 		if _, entries, err := r.list(name); err == nil && len(entries) == 0 {
-			empty = append(empty, Damage{Name: name, Why: "is a submodule that is not checked out; run git submodule update --init"})
+			empty = append(empty, object.Damage{Name: name, Why: "is a submodule that is not checked out; run git submodule update --init"})
 		}
 	}
 	return empty

@@ -43,7 +43,7 @@ type Options struct {
 type Result struct {
 	Manifests []*object.Manifest
 	Warnings  []string
-	Damage    []Damage
+	Damage    []object.Damage
 }
 
 type renderer struct {
@@ -243,7 +243,7 @@ var toolsFile = regexp.MustCompile(`(^|/)\.(vscode|devcontainer|idea|zed|fleet|g
 func (u *unit) excuse() {
 	if toolsFile.MatchString(u.name) && len(u.result.Manifests) == 0 {
 		if errors.Join(u.faults...) != nil {
-			u.result.Damage = []Damage{{Name: u.name, Why: "cannot be read as manifests"}}
+			u.result.Damage = []object.Damage{{Name: u.name, Why: "cannot be read as manifests"}}
 		}
 		u.faults = nil
 		u.result.Warnings = nil

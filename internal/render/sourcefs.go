@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
 	"github.com/trueup-gitops/trueup/internal/document"
+	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/redact"
 	"github.com/trueup-gitops/trueup/internal/sops"
 )
@@ -48,7 +49,7 @@ type sourceFS struct {
 	decryptedKinds map[string]bool
 	hasDecrypted   bool
 	quoting        quoting
-	damage         []Damage
+	damage         []object.Damage
 	fault          error
 }
 
@@ -192,7 +193,7 @@ func (f *sourceFS) inspect(dir, name string, text []byte, role role, decrypted b
 		}
 	})
 	if role == roleResource {
-		f.damage = append(f.damage, blank(name, text, AnyKind)...)
+		f.damage = append(f.damage, blank(name, text, object.AnyKind)...)
 	}
 	return errors.Join(append(faults, err)...)
 }

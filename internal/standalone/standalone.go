@@ -135,8 +135,8 @@ func (s *Set) Follow(ctx context.Context, changed func()) {
 	})
 }
 
-// Standing is always clear, as only the inventory tells of another run.
-func (s *Set) Standing() decide.Verdict { return decide.Verdict{} }
+// LastVerdict is always clear, as only the inventory tells of another run.
+func (s *Set) LastVerdict() decide.Verdict { return decide.Verdict{} }
 
 // Clear makes sure that no other process is deploying the object, and learns of a pause of the whole set.
 // A single pass has only just read the inventory, and is a deployment in its own right.

@@ -23,6 +23,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/redact"
 	"github.com/trueup-gitops/trueup/internal/scan"
 	"github.com/trueup-gitops/trueup/internal/standalone"
+	"github.com/trueup-gitops/trueup/internal/watch"
 )
 
 // reading is the work on one set.
@@ -74,13 +75,13 @@ func (r *reading) read(ctx context.Context) {
 
 func (r *reading) list(ctx context.Context, records []inventory.Record) {
 	r.found = map[object.ID]found{}
-	kinds := live.Kinds{}
+	kinds := watch.Kinds{}
 	for _, record := range records {
 		if ref, err := r.client.Ref(record.ID, ""); err == nil && !slices.Contains(kinds[ref.Resource], record.Namespace) {
 			kinds[ref.Resource] = append(kinds[ref.Resource], record.Namespace)
 		}
 	}
-	live.List(ctx, r.client, kinds, standalone.Selector(r.set.Name, r.set.Namespace), func(u *unstructured.Unstructured, _ cluster.Item) { r.take(u) })
+	watch.List(ctx, r.client, kinds, standalone.Selector(r.set.Name, r.set.Namespace), func(u *unstructured.Unstructured, _ cluster.Item) { r.take(u) })
 }
 
 func (r *reading) take(u *unstructured.Unstructured) {

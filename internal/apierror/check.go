@@ -1,13 +1,13 @@
-package fault
+package apierror
 
 import "regexp"
 
-// Gate is a check whose answer depends on other objects than the one that is written.
-type Gate int
+// Check is a step of admission whose answer depends on other objects than the one that is written.
+type Check int
 
-// The gates. Expansion is a StorageClass's leave for a claim to grow.
+// The checks. Expansion is a StorageClass's leave for a claim to grow.
 const (
-	NoGate Gate = iota
+	NoCheck Check = iota
 	Webhook
 	Conversion
 	Policy
@@ -17,9 +17,9 @@ const (
 	Expansion
 )
 
-// gates capture the gate's name, and then its binding.
-var gates = []struct {
-	gate    Gate
+// checks capture the check's name, and then its binding.
+var checks = []struct {
+	check   Check
 	pattern *regexp.Regexp
 }{
 	{Webhook, regexp.MustCompile(`(?:failed calling|admission) webhook "([^"]+)"`)},
@@ -31,12 +31,12 @@ var gates = []struct {
 	{Expansion, regexp.MustCompile(`must support resize`)},
 }
 
-func (f *Fault) readGate(message string) {
-	for _, known := range gates {
+func (f *Cause) readCheck(message string) {
+	for _, known := range checks {
 		if match := known.pattern.FindStringSubmatch(message); match != nil {
 			match = append(match, "", "")
-			f.Gate = known.gate
-			f.GateName = match[1]
+			f.Check = known.check
+			f.CheckName = match[1]
 			f.Binding = match[2]
 			return
 		}

@@ -1,4 +1,5 @@
-package live
+// Package watch lists and watches the objects of sets, and keeps a live.Sighting of each.
+package watch
 
 import (
 	"context"
@@ -11,32 +12,25 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
 // Kinds says in which namespaces a set has objects of each kind.
 type Kinds map[cluster.Resource][]string
 
-// View is what sets must agree on to share watches.
-type View struct {
-	// Selector matches the objects, and Manager is the one that applies them.
-	Selector, Manager string
-	// Mark, if set, is an annotation whose owner stands in for Manager, as that differs from object to object.
-	Mark string
-}
-
 // Watcher keeps a Sighting of every object in one View, for the kinds that any set wants.
 // It watches a kind across the cluster, or where that is forbidden, namespace by namespace.
 type Watcher struct {
 	Cluster *cluster.Client
-	View    View
+	View    live.View
 	Log     *zap.Logger
 	// Changed is called when an object appears, goes, or changes in more than its status. It must not block.
 	// The Sighting is nil if the object is gone. The whole object is given only if it was seen before.
-	Changed func(id object.ID, seen *Sighting, whole *unstructured.Unstructured)
-	// Judged is called when an object appears or its health changes, and when it is gone, with how it was last.
+	Changed func(id object.ID, seen *live.Sighting, whole *unstructured.Unstructured)
+	// HealthChanged is called when an object appears or its health changes, and when it is gone, with how it was last.
 	// It must not block.
-	Judged func(id object.ID, seen *Sighting, gone bool)
+	HealthChanged func(id object.ID, seen *live.Sighting, gone bool)
 
 	epoch   atomic.Int64
 	running sync.WaitGroup
@@ -57,9 +51,9 @@ type stream struct {
 
 	// The rest is guarded by the Watcher's mu.
 	live, refused bool
-	// settled is set unless the stream has failed for a reason that may pass.
-	settled bool
-	objects map[object.ID]*Sighting
+	// synced is set unless the stream has failed for a reason that may pass.
+	synced  bool
+	objects map[object.ID]*live.Sighting
 }
 
 // Want replaces the kinds that a set needs. The watches last as long as life, and Want returns once each has been
@@ -123,7 +117,7 @@ func (w *Watcher) arrange(life context.Context, kinds Kinds) []*stream {
 
 func (w *Watcher) start(life context.Context, at scope) *stream {
 	ctx, stop := context.WithCancel(life)
-	s := &stream{stop: stop, tried: make(chan struct{}), objects: map[object.ID]*Sighting{}}
+	s := &stream{stop: stop, tried: make(chan struct{}), objects: map[object.ID]*live.Sighting{}}
 	markTried := sync.OnceFunc(func() { close(s.tried) })
 	var listed map[object.ID]bool
 	follower := cluster.Follower{
@@ -137,7 +131,7 @@ func (w *Watcher) start(life context.Context, at scope) *stream {
 				listed[id] = true
 			}
 			if deleted {
-				w.forget(s, id, Sight(u, w.View))
+				w.forget(s, id, live.Sight(u, w.View))
 			} else {
 				w.record(s, id, u)
 			}
@@ -159,7 +153,7 @@ func (w *Watcher) start(life context.Context, at scope) *stream {
 }
 
 func (w *Watcher) record(s *stream, id object.ID, u *unstructured.Unstructured) {
-	now := Sight(u, w.View)
+	now := live.Sight(u, w.View)
 	w.mu.Lock()
 	before := s.objects[id]
 	s.objects[id] = now
@@ -171,12 +165,12 @@ func (w *Watcher) record(s *stream, id object.ID, u *unstructured.Unstructured) 
 		w.Changed(id, now, u)
 	}
 	if isNew || before.Health != now.Health {
-		w.Judged(id, now, false)
+		w.HealthChanged(id, now, false)
 	}
 }
 
-func (w *Watcher) forget(s *stream, id object.ID, last *Sighting) {
-	w.Judged(id, last, true) // First, so that whoever misses the object finds how it ended.
+func (w *Watcher) forget(s *stream, id object.ID, last *live.Sighting) {
+	w.HealthChanged(id, last, true) // First, so that whoever misses the object finds how it ended.
 	w.mu.Lock()
 	delete(s.objects, id)
 	w.mu.Unlock()
@@ -201,7 +195,7 @@ func (w *Watcher) setLive(s *stream, at scope, err error) {
 	wasLive, wasRefused := s.live, s.refused
 	s.live = err == nil
 	s.refused = refused
-	s.settled = err == nil || refused || apierrors.IsNotFound(err)
+	s.synced = err == nil || refused || apierrors.IsNotFound(err)
 	w.mu.Unlock()
 	log := w.Log.With(zap.String("kind", at.resource.GVK.Kind), zap.String("namespace", at.namespace), zap.Error(err))
 	switch {
@@ -214,7 +208,7 @@ func (w *Watcher) setLive(s *stream, at scope, err error) {
 
 // Lookup returns the latest Sighting, which is nil if no such object matches the selector.
 // watched is false if no live watch covers the object.
-func (w *Watcher) Lookup(resource cluster.Resource, id object.ID) (sighting *Sighting, watched bool) {
+func (w *Watcher) Lookup(resource cluster.Resource, id object.ID) (sighting *live.Sighting, watched bool) {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
 	for _, namespace := range []string{"", id.Namespace} {
@@ -228,12 +222,12 @@ func (w *Watcher) Lookup(resource cluster.Resource, id object.ID) (sighting *Sig
 // Epoch changes with each list. Across one, resourceVersions may have fallen, as they do when etcd is restored.
 func (w *Watcher) Epoch() int64 { return w.epoch.Load() }
 
-// Settled reports whether every watch is live that can be.
-func (w *Watcher) Settled() bool {
+// Synced reports whether every watch is live that can be.
+func (w *Watcher) Synced() bool {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
 	for _, s := range w.streams {
-		if !s.settled {
+		if !s.synced {
 			return false
 		}
 	}

@@ -9,9 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Gated returns a client that asks allowed just before each request that could write.
-func (c *Client) Gated(allowed func() error) (*Client, error) {
-	return c.through(gate{next: c.http.Transport, admit: func(*http.Request) error { return allowed() }})
+// WritingWhile returns a client that asks allowed just before each request that could write.
+func (c *Client) WritingWhile(allowed func() error) (*Client, error) {
+	return c.through(writeFilter{next: c.http.Transport, admit: func(*http.Request) error { return allowed() }})
 }
 
 // ErrReadOnly is the error of a write through a ReadOnly client.
@@ -19,7 +19,7 @@ var ErrReadOnly = errors.New("a dry run cannot write")
 
 // ReadOnly returns a client that refuses every write but a dry run, and so do all clients made from it.
 func (c *Client) ReadOnly() (*Client, error) {
-	return c.through(gate{next: c.http.Transport, admit: func(request *http.Request) error {
+	return c.through(writeFilter{next: c.http.Transport, admit: func(request *http.Request) error {
 		if request.URL.Query().Get("dryRun") == metav1.DryRunAll {
 			return nil
 		}
@@ -27,12 +27,12 @@ func (c *Client) ReadOnly() (*Client, error) {
 	}})
 }
 
-type gate struct {
+type writeFilter struct {
 	admit func(*http.Request) error
 	next  http.RoundTripper
 }
 
-func (g gate) RoundTrip(request *http.Request) (*http.Response, error) {
+func (g writeFilter) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.Method != http.MethodGet {
 		if err := g.admit(request); err != nil {
 			return nil, err

@@ -1,6 +1,6 @@
-// Package fault reads the API server's errors. The server has no code for much of what trueup must tell apart, so
+// Package apierror reads the API server's errors. The server has no code for much of what trueup must tell apart, so
 // this is the one place that matches on its words.
-package fault
+package apierror
 
 import (
 	"context"
@@ -46,8 +46,8 @@ const (
 	LoginFailed
 )
 
-// Fault is an error of the server, taken apart.
-type Fault struct {
+// Cause is an error of the server, taken apart.
+type Cause struct {
 	Kind Kind
 	// Fields are the paths that the server objects to, and Frozen those that it calls immutable.
 	Fields, Frozen []string
@@ -55,9 +55,9 @@ type Fault struct {
 	Unknown, NotText, Malformed []string
 	// NodePort is one that is taken, and Namespace one that does not exist.
 	NodePort, Namespace string
-	// Gate is the check that refused the request or is down, and GateName and Binding name it, if the server does.
-	Gate              Gate
-	GateName, Binding string
+	// Check is what refused the request or is down, and CheckName and Binding name it, if the server does.
+	Check              Check
+	CheckName, Binding string
 	// Circumstantial is set if the same request may succeed once something else in the cluster has changed.
 	Circumstantial bool
 }
@@ -76,21 +76,21 @@ var (
 )
 
 // Of classifies err, which may be nil.
-func Of(err error) Fault {
+func Of(err error) Cause {
 	var answer apierrors.APIStatus
 	if apierrors.IsUnauthorized(err) || (err != nil && !errors.As(err, &answer) && failedLogin.MatchString(err.Error())) {
-		return Fault{Kind: LoginFailed}
+		return Cause{Kind: LoginFailed}
 	}
 	if !errors.As(err, &answer) {
 		var untrusted *tls.CertificateVerificationError
 		if err == nil || errors.As(err, &untrusted) || errors.Is(err, context.Canceled) {
-			return Fault{}
+			return Cause{}
 		}
-		return Fault{Kind: Unanswered}
+		return Cause{Kind: Unanswered}
 	}
 	status := answer.Status()
-	f := Fault{NodePort: captured(takenPort, status.Message), Namespace: captured(missingNamespace, status.Message)}
-	f.readGate(status.Message)
+	f := Cause{NodePort: captured(takenPort, status.Message), Namespace: captured(missingNamespace, status.Message)}
+	f.readCheck(status.Message)
 	for _, cause := range causes(status) {
 		if cause.Field == "" {
 			continue
@@ -101,14 +101,14 @@ func Of(err error) Fault {
 		}
 	}
 	f.Kind = f.kindOf(err, status)
-	f.Circumstantial = f.Gate != NoGate || f.NodePort != "" || f.Kind == Absent || f.Kind == Unserved || apierrors.IsForbidden(err)
+	f.Circumstantial = f.Check != NoCheck || f.NodePort != "" || f.Kind == Absent || f.Kind == Unserved || apierrors.IsForbidden(err)
 	if f.Kind == Misfit {
 		f.readMisfits(status.Message)
 	}
 	return f
 }
 
-func (f Fault) kindOf(err error, status metav1.Status) Kind {
+func (f Cause) kindOf(err error, status metav1.Status) Kind {
 	switch {
 	case apierrors.IsNotFound(err) && (apierrors.IsUnexpectedServerError(err) || status.Details == nil || status.Details.Name == ""):
 		return Unserved
@@ -180,7 +180,7 @@ var (
 )
 
 // readMisfits reads the server's list of faults, which comes in no fixed order.
-func (f *Fault) readMisfits(message string) {
+func (f *Cause) readMisfits(message string) {
 	list := captured(misfitList, message)
 	for i, line := range strings.Split(list, "\n") {
 		if line == "" || (i > 0 && !strings.HasPrefix(line, "  .")) {
