@@ -116,12 +116,12 @@ func (f *flags) readEnvironment(getenv func(string) string) (err error) {
 	if f.Command != "" || err != nil {
 		return err
 	}
-	// What the environment names may be for other programs, and is read only when it is needed.
 	if f.set.Changed("sops-age-key-file") {
 		keys, _ := desired.ReadAgeKeys(f.Reconcile.AgeKeyFile, "")
 		err = keys.Fault
 	} else if !f.guards() {
 		f.Reconcile.AgeKeyFile = getenv("SOPS_AGE_KEY_FILE")
+		f.Reconcile.AgeKeyFileOptional = true // What the environment names may be for other programs.
 	}
 	if !f.guards() {
 		f.Reconcile.AgeKeys = getenv("SOPS_AGE_KEY")

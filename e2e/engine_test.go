@@ -16,6 +16,7 @@ import (
 	"github.com/trueup-gitops/trueup/e2e/internal/rig"
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	inventories "github.com/trueup-gitops/trueup/internal/inventory"
+	"github.com/trueup-gitops/trueup/internal/inventory/secrets"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/reconcile"
 )
@@ -23,7 +24,7 @@ import (
 // stored reads the inventory of the set app.
 func (w *world) stored() *inventories.Inventory {
 	w.Helper()
-	inv := inventories.Open(must(cluster.New(w.plane.Admin))(w.T), w.ns, "app", true)
+	inv := secrets.Open(must(cluster.New(w.plane.Admin))(w.T), w.ns, "app", true)
 	check(w.T, inv.Refresh(w.Context()))
 	return inv
 }

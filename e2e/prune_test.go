@@ -18,6 +18,7 @@ import (
 	"github.com/trueup-gitops/trueup/e2e/internal/rig"
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	inventories "github.com/trueup-gitops/trueup/internal/inventory"
+	"github.com/trueup-gitops/trueup/internal/inventory/secrets"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/reconcile"
 )
@@ -178,7 +179,7 @@ func TestLargeInventoryIsSplit(t *testing.T) {
 	w := newWorld(t)
 	client := must(cluster.New(w.plane.Admin))(t)
 	open := func() *inventories.Inventory {
-		inv := inventories.Open(client, w.ns, "app", false)
+		inv := secrets.Open(client, w.ns, "app", false)
 		check(t, inv.Refresh(t.Context()))
 		return inv
 	}
@@ -189,7 +190,10 @@ func TestLargeInventoryIsSplit(t *testing.T) {
 	}
 	check(t, inv.Save(t.Context()))
 	parts := len(w.list("Secret"))
-	inv.SetRevision("next")
+	check(t, inv.Transact(t.Context(), func(draft *inventories.Draft) error {
+		draft.SetRevisions(inventories.Revisions{Revision: "next"})
+		return nil
+	}))
 	check(t, inv.Save(t.Context()))
 	if again := open(); parts < 2 || len(w.list("Secret")) != parts || len(again.All()) != count || again.Revision() != "next" {
 		t.Fatalf("%d Secrets, then %d, with %d records", parts, len(w.list("Secret")), len(again.All()))

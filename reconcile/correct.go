@@ -3,57 +3,39 @@ package reconcile
 import (
 	"context"
 	"sync"
-	"time"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"go.uber.org/zap"
 
-	"github.com/trueup-gitops/trueup/internal/admission"
-	"github.com/trueup-gitops/trueup/internal/decide"
+	"github.com/trueup-gitops/trueup/internal/engine"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/pace"
 	"github.com/trueup-gitops/trueup/internal/redact"
+	"github.com/trueup-gitops/trueup/internal/report"
 )
 
-const (
-	correctionTimeout = time.Minute
-	// stuckAfter is when corrections that all hang, as on a decider or a webhook, stop keeping others waiting.
-	stuckAfter = 250 * time.Millisecond
-)
-
-// change is an object as a watch event had it. whole is nil if it has to be read.
-type change struct {
-	seen  *live.Sighting
-	whole *unstructured.Unstructured
-}
-
-// task is one object to look at.
-type task struct {
-	set *set
-	id  object.ID
+// correction is one object to look at.
+type correction struct {
+	service *service
+	id      object.ID
 }
 
 // changed queues an object that a watch saw change.
-func (d *daemon) changed(view live.View, id object.ID, now change) {
+func (d *daemon) changed(view live.View, id object.ID, change engine.Change) {
 	for _, observer := range d.observers {
-		observer.Saw(view, id, now.seen)
+		observer.Saw(view, id, change.Seen)
 	}
 	for _, s := range d.index.setsOf(id) {
-		if s.identity.View != view {
-			continue
+		if s.set.Identity.View == view {
+			s.set.Saw(id, change)
+			d.queue.Add(correction{s, id})
 		}
-		// Noted here, because only the watch sees each write by itself, and the object may be gone before it is read.
-		s.rememberPause(id, now.seen, time.Now())
-		t := s.track(id)
-		t.events.Add(1)
-		t.change.Store(&now)
-		d.queue.Add(task{s, id})
 	}
 }
 
 // dispatch has the queued objects corrected until the queue is shut down.
 func (d *daemon) dispatch() {
-	slots := pace.NewSlots(d.options.Concurrency, stuckAfter)
+	slots := pace.NewSlots(d.options.Concurrency)
 	var running sync.WaitGroup
 	defer running.Wait()
 	for {
@@ -61,94 +43,40 @@ func (d *daemon) dispatch() {
 		if shutDown {
 			return
 		}
-		release, err := slots.Acquire(d.life)
-		if err != nil {
-			return
-		}
-		running.Go(func() {
-			defer release()
-			d.work(next)
+		running.Add(1)
+		lane := pace.Lane{Set: next.service.set.Identity.Name, Namespace: next.id.Namespace, Kind: next.id.Kind}
+		slots.Go(next.service.life, lane, func(ctx context.Context) {
+			defer running.Done()
+			d.work(ctx, next)
 		})
 	}
 }
 
-func (d *daemon) work(next task) {
-	var later again
-	if next.set.service.life.Err() == nil {
-		later = next.set.correct(next.id)
+func (d *daemon) work(ctx context.Context, next correction) {
+	defer d.queue.Done(next)
+	if ctx.Err() != nil {
+		return
 	}
-	next.set.lookAgain(next.id, later.at)
-	if later.withBackoff {
+	again := next.service.correct(ctx, next.id)
+	next.service.LookAgain(next.id, again.At)
+	if again.WithBackoff {
 		d.queue.AddRateLimited(next)
 	} else {
 		d.queue.Forget(next)
 	}
-	d.queue.Done(next)
 }
 
-// lookAgain queues the object for that time, unless it is zero or there is no daemon.
-func (s *set) lookAgain(id object.ID, at time.Time) {
-	if s.service != nil && !at.IsZero() {
-		s.service.daemon.queue.AddAfter(task{s, id}, time.Until(at))
+// correct handles one object, and amends the set's report. A panic in that is this object's error.
+func (s *service) correct(ctx context.Context, id object.ID) (again engine.Again) {
+	var entry *report.Entry
+	if crash := pace.Catch(func() { entry, again = s.set.Correct(ctx, id) }); crash != nil {
+		ref, _ := s.set.Engine.Cluster.Ref(id, "") // A kind that is gone has no version.
+		entry = &report.Entry{ID: id, Version: ref.GVK.Version, Action: report.Failed, Reason: crash.Error()}
+		again.WithBackoff = true
+		s.set.Log.Error(redact.Printable(entry.Failure()), zap.ByteString("stack", crash.Stack))
 	}
-}
-
-// correct handles one object between passes.
-func (s *set) correct(id object.ID) again {
-	t := s.track(id)
-	t.Lock()
-	defer t.Unlock()
-	latest := t.change.Swap(nil)
-	// Read under the lock, so that a pass which has moved on to another revision is never undone.
-	snap, manifest := s.inForce.Load().Lookup(s.record(id))
-	var st *step
-	if manifest != nil && s.hookOf(manifest) == nil {
-		st = s.newStep(snap, manifest, false, &admission.Mutators{Cluster: s.engine.cluster})
+	if entry != nil {
+		s.count(s.latest.Amend(*entry))
 	}
-	if st == nil || st.deployment {
-		if t.memory.Paused { // Deploying and pruning are for a pass.
-			t.memory.Paused = false
-			s.service.triggered.Raise()
-		}
-		return again{}
-	}
-	st.lookUp()
-	st.preferOwnWrite()
-	paused := s.coveringPause(id, st.seen, st.began).Active()
-	if until := decide.Backoff(t.memory.Fight, st.converged(), paused, st.began); !until.IsZero() {
-		return again{at: until}
-	}
-
-	ctx, cancel := context.WithTimeout(s.service.life, min(correctionTimeout, s.settings.Timeout))
-	defer cancel()
-	if latest != nil && latest.seen == st.seen && latest.whole != nil && latest.whole.GroupVersionKind() == manifest.GVK() {
-		st.object = latest.whole
-		if !paused && st.needsPlan() {
-			st.askOwnerEarly(ctx)
-		}
-	}
-	st.assess(ctx)
-	later := st.settle(ctx)
-	if st.overtaken() {
-		return again{} // Whoever deploys it reports on it.
-	}
-	s.count(s.service.status.amend(st.entry))
-	if st.entry.Action == Created && st.stage == object.StageDefinitions {
-		s.service.triggered.Raise() // What it held went with it.
-	}
-	if st.entry.Action == Failed && s.service.life.Err() == nil {
-		s.log.Error(redact.Printable(st.entry.failure()))
-		later.withBackoff = true
-	}
-	return later
-}
-
-// preferOwnWrite takes the result of trueup's last write for as long as the watch lags behind it.
-func (st *step) preferOwnWrite() {
-	t := st.track
-	if t.written != nil && t.writtenIn == st.set.service.watcher.Epoch() && st.seen != nil && st.seen.Before(t.written.ResourceVersion) {
-		st.seen = t.written
-	} else {
-		t.written = nil
-	}
+	return again
 }

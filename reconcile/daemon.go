@@ -11,20 +11,22 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/engine"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/owner"
+	"github.com/trueup-gitops/trueup/internal/report"
 	"github.com/trueup-gitops/trueup/internal/watch"
 )
 
 // daemon is one term of Run: the sets, their shared watches, and the queue of objects to look at.
 type daemon struct {
-	engine    *engine
+	engine    *engine.Engine
 	options   Options
 	life      context.Context
 	observers []owner.Observer
 	index     index
-	queue     workqueue.TypedRateLimitingInterface[task]
+	queue     workqueue.TypedRateLimitingInterface[correction]
 	// passSlots bounds the sets that make a pass at once.
 	passSlots chan struct{}
 	reporting sync.Mutex
@@ -32,7 +34,7 @@ type daemon struct {
 	serving sync.WaitGroup
 
 	mu       sync.RWMutex
-	sets     map[string]*set
+	services map[string]*service
 	watchers map[live.View]*watch.Watcher
 	// unlisted has the fleets whose first sets are not yet known.
 	unlisted map[owner.Fleet]bool
@@ -40,12 +42,13 @@ type daemon struct {
 
 // lead works until ctx ends, and returns when nothing writes any more.
 func (r *Reconciler) lead(ctx context.Context, client *cluster.Client) {
+	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[correction](250*time.Millisecond, 30*time.Second)
 	d := &daemon{
 		engine: r.newEngine(client), options: r.options, life: ctx, passSlots: make(chan struct{}, parallelSets),
-		queue: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[task](250*time.Millisecond, 30*time.Second)),
-		sets:  map[string]*set{}, watchers: map[live.View]*watch.Watcher{}, unlisted: map[owner.Fleet]bool{},
+		queue:    workqueue.NewTypedRateLimitingQueue(backoff),
+		services: map[string]*service{}, watchers: map[live.View]*watch.Watcher{}, unlisted: map[owner.Fleet]bool{},
 	}
-	defer d.engine.events.Close()
+	defer d.engine.Events.Close()
 	fleets := r.options.fleets(client)
 	for _, fleet := range fleets {
 		d.unlisted[fleet] = true
@@ -83,49 +86,49 @@ func (r roster) Listed()                 { r.daemon.listed(r.fleet) }
 
 // add serves a set until it is removed or the term ends.
 func (d *daemon) add(member owner.Set) {
-	s := d.engine.newSet(member, d.options)
-	s.settings.Continuous = true
-	name := s.identity.Name
+	name := member.Identity().Name
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	s.service = d.newService(d.watcherOf(s.identity.View))
-	d.sets[name] = s
+	s := d.newService(member)
+	d.services[name] = s
 	d.serving.Go(func() {
 		s.serve()
 		d.mu.RLock()
 		defer d.mu.RUnlock()
-		if successor := d.sets[name]; successor == nil || successor == s {
-			d.engine.metrics.Forget(name)
+		if successor := d.services[name]; successor == nil || successor == s {
+			d.engine.Metrics.Forget(name)
 		}
 	})
 }
 
-// watcherOf is called with mu held.
+// watcherOf returns the watcher that all sets of a view share. The caller holds mu.
 func (d *daemon) watcherOf(view live.View) *watch.Watcher {
-	if d.watchers[view] == nil {
-		changed := func(id object.ID, seen *live.Sighting, whole *unstructured.Unstructured) {
-			d.changed(view, id, change{seen, whole})
-		}
-		judged := func(id object.ID, seen *live.Sighting, gone bool) {
-			for _, s := range d.index.setsOf(id) {
-				if s.identity.View == view {
-					s.judged(id, seen, gone)
-				}
+	if d.watchers[view] != nil {
+		return d.watchers[view]
+	}
+	watcher := &watch.Watcher{Cluster: d.engine.Cluster, View: view, Log: d.options.Logger}
+	watcher.Changed = func(id object.ID, seen *live.Sighting, whole *unstructured.Unstructured) {
+		d.changed(view, id, engine.Change{Seen: seen, Whole: whole})
+	}
+	watcher.HealthChanged = func(id object.ID, seen *live.Sighting, gone bool) {
+		for _, s := range d.index.setsOf(id) {
+			if s.set.Identity.View == view {
+				s.runner.HealthChanged(id, seen, gone)
 			}
 		}
-		d.watchers[view] = &watch.Watcher{Cluster: d.engine.cluster, View: view, Log: d.options.Logger, Changed: changed, HealthChanged: judged}
 	}
-	return d.watchers[view]
+	d.watchers[view] = watcher
+	return watcher
 }
 
 func (d *daemon) remove(member owner.Set) {
 	name := member.Identity().Name
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if s := d.sets[name]; s != nil && s.owner == member {
-		s.log.Info("no longer guarded")
-		delete(d.sets, name)
-		s.service.stop()
+	if s := d.services[name]; s != nil && s.set.Owner == member {
+		s.set.Log.Info("no longer guarded")
+		delete(d.services, name)
+		s.stop()
 	}
 }
 
@@ -135,31 +138,31 @@ func (d *daemon) listed(fleet owner.Fleet) {
 	delete(d.unlisted, fleet)
 }
 
-func (d *daemon) allSets() []*set {
+func (d *daemon) allServices() []*service {
 	if d == nil {
 		return nil
 	}
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	return slices.Collect(maps.Values(d.sets))
+	return slices.Collect(maps.Values(d.services))
 }
 
-// settled reports whether every set has had its first pass, and every watch is live that can be.
-func (d *daemon) settled() bool {
+// isReady reports whether every set has had its first pass, and every watch is live that can be.
+func (d *daemon) isReady() bool {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	for _, s := range d.sets {
-		if !s.service.passed.Load() || !s.service.watcher.Synced() {
+	for _, s := range d.services {
+		if !s.passed.Load() || !s.watcher.Synced() {
 			return false
 		}
 	}
-	return len(d.unlisted) == 0 && d.engine.cluster.Discovered()
+	return len(d.unlisted) == 0 && d.engine.Cluster.Discovered()
 }
 
-func (d *daemon) publish(report Report) {
+func (d *daemon) deliver(made report.Report) {
 	if d.options.OnReport != nil {
 		d.reporting.Lock()
 		defer d.reporting.Unlock()
-		d.options.OnReport(report)
+		d.options.OnReport(publish(made))
 	}
 }

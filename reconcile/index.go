@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
@@ -11,29 +12,29 @@ import (
 type index struct {
 	mu sync.RWMutex
 	// sets' slices are replaced, never changed, so that they can be read without the lock.
-	sets map[object.ID][]*set
-	ids  map[*set][]object.ID
+	sets map[object.ID][]*service
+	ids  map[*service][]object.ID
 }
 
-func (x *index) setsOf(id object.ID) []*set {
+func (x *index) setsOf(id object.ID) []*service {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
 	return x.sets[id]
 }
 
 // replace gives a set these objects in place of those that it had.
-func (x *index) replace(s *set, ids []object.ID) {
+func (x *index) replace(s *service, ids []object.ID) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if slices.Equal(x.ids[s], ids) {
 		return
 	}
 	if x.sets == nil {
-		x.sets = map[object.ID][]*set{}
-		x.ids = map[*set][]object.ID{}
+		x.sets = map[object.ID][]*service{}
+		x.ids = map[*service][]object.ID{}
 	}
 	for _, id := range x.ids[s] {
-		x.sets[id] = where(x.sets[id], func(other *set) bool { return other != s })
+		x.sets[id] = list.Where(x.sets[id], func(other *service) bool { return other != s })
 		if len(x.sets[id]) == 0 {
 			delete(x.sets, id)
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/trueup-gitops/trueup/drift"
 	"github.com/trueup-gitops/trueup/internal/chart"
 	"github.com/trueup-gitops/trueup/internal/decide"
+	"github.com/trueup-gitops/trueup/internal/engine"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/owner"
 	"github.com/trueup-gitops/trueup/internal/telemetry"
@@ -38,6 +39,8 @@ type Options struct {
 	Path       string
 	Vars       map[string]string
 	AgeKeyFile string
+	// AgeKeyFileOptional makes an AgeKeyFile that cannot be read an error only once something is encrypted.
+	AgeKeyFileOptional bool
 	// AgeKeys are more age identities, as such a file has them.
 	AgeKeys          string
 	AllowRemoteBases bool
@@ -128,6 +131,18 @@ func (f FluxOptions) guardsKustomizations() bool {
 }
 func (f FluxOptions) guardsHelmReleases() bool {
 	return len(f.HelmReleases) > 0 || f.HelmReleaseSelector != ""
+}
+
+// settings returns the options that hold for one set. The others are the process's.
+func (o Options) settings(member owner.Set) engine.Settings {
+	_, deploys := member.(owner.Deployer)
+	limit, _ := decide.ParseLimit(o.MaxPrune) // validate has checked it.
+	return engine.Settings{
+		Settings:  decide.Settings{DryRun: o.DryRun, MayAnnotate: !o.DryRun && (deploys || o.Drift != drift.Report), MaxPause: o.MaxPause},
+		Namespace: o.Namespace, Adopt: o.Adopt, Wait: o.Wait, Partial: o.Partial, FullCheck: o.FullCheck,
+		Prune: o.Prune || o.Orphan, Orphan: o.Orphan, MaxPrune: limit, Timeout: o.Timeout, Interval: o.Interval,
+		OverrideManagers: o.OverrideManagers, ReportConflicts: o.ReportConflicts, DropUnknownFields: o.DropUnknownFields,
+	}
 }
 
 func (o Options) receiver() telemetry.Receiver {

@@ -13,17 +13,24 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/desired"
+	"github.com/trueup-gitops/trueup/internal/engine"
 	"github.com/trueup-gitops/trueup/internal/leader"
 	"github.com/trueup-gitops/trueup/internal/owner"
+	"github.com/trueup-gitops/trueup/internal/pass"
+	"github.com/trueup-gitops/trueup/internal/report"
 	"github.com/trueup-gitops/trueup/internal/telemetry"
 )
+
+// parallelSets bounds the sets that make a pass at once.
+const parallelSets = 8
 
 // Reconciler reconciles the sets that its Options name. Run or Once may be called, but only one at a time.
 // The other methods are safe to call meanwhile.
 type Reconciler struct {
 	options Options
 	cluster *cluster.Client
-	policy  *policy
+	policy  *engine.Policy
 	metrics *telemetry.Metrics
 
 	daemon atomic.Pointer[daemon]
@@ -37,7 +44,12 @@ func New(options Options) (*Reconciler, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.policy, err = newPolicy(r.options); err != nil {
+	if !options.AgeKeyFileOptional {
+		if keys, _ := desired.ReadAgeKeys(options.AgeKeyFile, ""); keys.Fault != nil {
+			return nil, keys.Fault
+		}
+	}
+	if r.policy, err = engine.NewPolicy(r.options.RulesFile, r.options.Policy, r.options.Drift, r.options.Logger); err != nil {
 		return nil, err
 	}
 	if r.cluster, err = cluster.New(options.Cluster); err != nil {
@@ -60,32 +72,33 @@ func (r *Reconciler) Once(ctx context.Context) ([]Report, error) {
 	defer cancel()
 	work := r.passOverAll
 	if r.options.foresees() {
-		work = r.foresee
+		work = r.preview
 	}
-	reports := work(ctx)
+	var reports []Report
 	var errs []error
-	for _, report := range reports {
-		for _, message := range report.Errors {
+	for _, made := range work(ctx) {
+		reports = append(reports, publish(made))
+		for _, message := range made.Errors {
 			errs = append(errs, errors.New(message))
 		}
 	}
 	return reports, errors.Join(errs...)
 }
 
-func (r *Reconciler) passOverAll(ctx context.Context) []Report {
+func (r *Reconciler) passOverAll(ctx context.Context) []report.Report {
 	e := r.newEngine(r.cluster)
-	defer e.events.Close()
+	defer e.Events.Close()
 	fleets := r.options.fleets(r.cluster)
 	for _, fleet := range fleets {
 		defer fleet.Close()
 	}
 	sets, unlisted := r.list(ctx, e, fleets)
-	reports := make([]Report, len(sets))
+	reports := make([]report.Report, len(sets))
 	var group errgroup.Group
 	group.SetLimit(parallelSets)
 	for i, s := range sets {
 		group.Go(func() error {
-			reports[i] = s.reconcile(ctx, r.options.FullCheck).report
+			reports[i] = pass.NewRunner(s).Pass(ctx, pass.Request{Full: s.Settings.FullCheck}).Report
 			return nil
 		})
 	}
@@ -97,16 +110,26 @@ func (r *Reconciler) passOverAll(ctx context.Context) []Report {
 }
 
 // failure is the report of a run that could not find its sets.
-func (r *Reconciler) failure(name string, err error) Report {
-	report := newReport(name, r.options.DryRun)
-	report.fail(err)
-	logProblems(r.options.Logger, report, nil)
-	return report
+func (r *Reconciler) failure(name string, err error) report.Report {
+	failed := report.New(name, r.options.DryRun)
+	failed.Fail(err)
+	failed.LogProblems(r.options.Logger, nil)
+	return failed
 }
 
-// list returns the sets of all fleets. One that finds nothing to guard is at fault only if all do.
-func (r *Reconciler) list(ctx context.Context, e *engine, fleets []owner.Fleet) ([]*set, error) {
-	var sets []*set
+func (r *Reconciler) newEngine(client *cluster.Client) *engine.Engine {
+	o := r.options
+	process := engine.Process{Cluster: client, Policy: r.policy, Metrics: r.metrics, Concurrency: o.Concurrency}
+	process.OnProgress, process.OnWaiting = o.OnProgress, o.OnWaiting
+	if !o.DryRun {
+		process.Events = telemetry.NewRecorder(client, o.Flux.EventsAddr, o.receiver(), o.Logger)
+	}
+	return engine.New(process)
+}
+
+// list returns the sets of all fleets. That a fleet finds nothing to guard is an error only if all of them do.
+func (r *Reconciler) list(ctx context.Context, e *engine.Engine, fleets []owner.Fleet) ([]*engine.Set, error) {
+	var sets []*engine.Set
 	var faults, empty []error
 	for _, fleet := range fleets {
 		members, err := fleet.List(ctx)
@@ -116,7 +139,7 @@ func (r *Reconciler) list(ctx context.Context, e *engine, fleets []owner.Fleet) 
 			faults = append(faults, err)
 		}
 		for _, member := range members {
-			sets = append(sets, e.newSet(member, r.options))
+			sets = append(sets, e.NewSet(member, r.options.settings(member), nil, r.options.Logger))
 		}
 	}
 	if len(sets) == 0 {
@@ -136,7 +159,7 @@ func (r *Reconciler) Run(ctx context.Context) error {
 	var background sync.WaitGroup
 	defer background.Wait()
 	defer cancel()
-	background.Go(func() { r.policy.follow(ctx, r.Trigger) })
+	background.Go(func() { r.policy.Follow(ctx, r.requestPasses) })
 	if !r.options.LeaderElection {
 		r.lead(ctx, r.cluster)
 		return nil
@@ -147,16 +170,23 @@ func (r *Reconciler) Run(ctx context.Context) error {
 	}.Run(ctx)
 }
 
-// Trigger makes Run start a pass now.
+// Trigger makes Run start a pass now. A hook that has failed is started again in that pass, whatever its back-off.
 func (r *Reconciler) Trigger() {
-	for _, s := range r.daemon.Load().allSets() {
-		s.service.triggered.Raise()
+	for _, s := range r.daemon.Load().allServices() {
+		s.retryNow.Store(true)
+		s.RequestPass()
+	}
+}
+
+func (r *Reconciler) requestPasses() {
+	for _, s := range r.daemon.Load().allServices() {
+		s.RequestPass()
 	}
 }
 
 // Ready reports whether Run's first pass has ended and its watches are live, or it is standing by.
 func (r *Reconciler) Ready() bool {
-	if d := r.daemon.Load(); d != nil && d.settled() {
+	if d := r.daemon.Load(); d != nil && d.isReady() {
 		r.ready.Store(true)
 	}
 	return r.ready.Load()
@@ -165,9 +195,9 @@ func (r *Reconciler) Ready() bool {
 // Reports returns, for each set under Run, the latest report with what has happened since. It has no values.
 func (r *Reconciler) Reports() []Report {
 	var reports []Report
-	for _, s := range r.daemon.Load().allSets() {
-		if report, ok := s.service.status.report(s.unreadyEntries()); ok {
-			reports = append(reports, report)
+	for _, s := range r.daemon.Load().allServices() {
+		if latest, ok := s.latest.Report(s.runner.Unready()); ok {
+			reports = append(reports, publish(latest))
 		}
 	}
 	slices.SortFunc(reports, func(a, b Report) int { return cmp.Compare(a.Name, b.Name) })

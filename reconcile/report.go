@@ -2,16 +2,10 @@ package reconcile
 
 import (
 	"encoding/json"
-	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/trueup-gitops/trueup/drift"
-	"github.com/trueup-gitops/trueup/internal/apply"
-	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/object"
-	"github.com/trueup-gitops/trueup/internal/ownership"
-	"github.com/trueup-gitops/trueup/internal/redact"
+	"github.com/trueup-gitops/trueup/internal/report"
 )
 
 // Report is what one pass did to one set, or in a dry run would do. Its JSON is trueup's output.
@@ -86,11 +80,6 @@ const (
 	Failed     Action = "failed"
 )
 
-var allActions = []Action{Created, Configured, Recreated, Deleted, Unchanged, Skipped, Drifted, Paused, Failed}
-
-// applies reports whether the action leaves the object written as its manifest says.
-func (a Action) applies() bool { return a == Created || a == Configured || a == Recreated }
-
 // Cause is why an object differed.
 type Cause string
 
@@ -109,131 +98,24 @@ func (r Report) hasWrites() bool {
 	return r.Summary[Created]+r.Summary[Configured]+r.Summary[Recreated]+r.Summary[Deleted] > 0
 }
 
-func newReport(name string, dryRun bool) Report {
-	return Report{APIVersion: object.APIVersion, Kind: "Report", Name: name, DryRun: dryRun, Summary: map[Action]int{}, Objects: []Object{}, Errors: []string{}}
-}
-
-func (r *Report) add(entry Object) {
-	r.Summary[entry.Action]++
-	if entry.worthListing() {
-		r.Objects = append(r.Objects, entry)
+// publish returns the public form of a report.
+func publish(r report.Report) Report {
+	public := Report{
+		APIVersion: object.APIVersion, Kind: "Report", Name: r.Name, Revision: r.Revision, DryRun: r.DryRun,
+		Summary: make(map[Action]int, len(r.Summary)), Objects: make([]Object, len(r.Entries)),
+		Errors: append([]string{}, r.Errors...), Warnings: r.Warnings,
+		Unverified: r.Unverified, Unguarded: r.Unguarded, Waiting: r.Waiting,
 	}
-	if entry.Action == Failed {
-		r.Errors = append(r.Errors, entry.failure())
+	for action, count := range r.Summary {
+		public.Summary[Action(action)] = count
 	}
-}
-
-// uncount takes one object out of the summary.
-func (r *Report) uncount(action Action) {
-	r.Summary[action]--
-	if r.Summary[action] <= 0 {
-		delete(r.Summary, action)
-	}
-}
-
-// fail adds err, or each of the errors that it joins.
-func (r *Report) fail(err error) {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok && strings.Contains(err.Error(), "\n") {
-		for _, part := range joined.Unwrap() {
-			r.fail(part)
+	for i, e := range r.Entries {
+		public.Objects[i] = Object{
+			APIVersion: e.GroupKind().WithVersion(e.Version).GroupVersion().String(), Kind: e.Kind, Namespace: e.Namespace, Name: e.Name,
+			Action: Action(e.Action), Cause: Cause(e.Cause), Reason: e.Reason, Wave: e.Wave, Hook: e.Hook, Health: e.Health, Origin: e.Origin,
+			Fields: e.Fields, Manager: e.Manager, User: e.User, Replaces: e.Replaces, Changes: e.Changes,
+			Manifest: e.Manifest, RestorePatch: e.RestorePatch, OtherManagers: e.OtherManagers, Ignored: e.Ignored, Warnings: e.Warnings,
 		}
-	} else if err != nil && !slices.Contains(r.Errors, err.Error()) {
-		r.Errors = append(r.Errors, err.Error())
 	}
-}
-
-func (o Object) worthListing() bool {
-	return o.Action != Unchanged || o.Reason != "" || len(o.OtherManagers)+len(o.Ignored)+len(o.Warnings) > 0
-}
-
-func (o Object) id() object.ID {
-	id := object.ID{Kind: o.Kind, Namespace: o.Namespace, Name: o.Name}
-	if group, _, grouped := strings.Cut(o.APIVersion, "/"); grouped {
-		id.Group = group
-	}
-	return id
-}
-
-func (o Object) failure() string {
-	if o.Origin == "" {
-		return fmt.Sprintf("%s: %s", o.id(), o.Reason)
-	}
-	return fmt.Sprintf("%s: %s: %s", o.Origin, o.id(), o.Reason)
-}
-
-// withoutDifference returns the entry of an object whose difference may be no drift at all.
-func (o Object) withoutDifference() Object {
-	o.Cause = ""
-	o.Fields = nil
-	o.Manager = ""
-	o.User = ""
-	o.Manifest = nil
-	o.RestorePatch = nil
-	return o
-}
-
-// withoutValues returns the entry as /report shows it to anyone who can reach the port.
-func (o Object) withoutValues() Object {
-	o.RestorePatch = nil
-	o.Manifest = nil
-	o.Changes = nil
-	if o.Action == Created || o.Action == Deleted {
-		o.Fields = nil
-	}
-	o.Fields = slices.Clone(o.Fields)
-	for i := range o.Fields {
-		o.Fields[i].Live, o.Fields[i].Desired = nil, nil
-	}
-	return o
-}
-
-func entryFor(id object.ID, version string) Object {
-	return Object{APIVersion: id.GroupKind().WithVersion(version).GroupVersion().String(), Kind: id.Kind, Namespace: id.Namespace, Name: id.Name}
-}
-
-// show fills in what a plan changes.
-func (o *Object) show(plan *apply.Plan, manifest *object.Manifest, sensitive bool) {
-	changes := plan.Changes
-	if plan.Action == apply.Create {
-		changes = plan.Creation()
-	}
-	o.Fields = reportFields(changes, sensitive, manifest.GroupKind() == object.Secret)
-	o.Manager = plan.Manager
-	o.OtherManagers = reportManagers(plan.Others)
-	if !sensitive {
-		o.RestorePatch = plan.Restore
-	}
-	if !sensitive && plan.Action == apply.Create {
-		o.Manifest = manifest.Content().Encoded()
-	}
-}
-
-// reportFields converts changes. Of a sensitive object only labels show their values: other tools copy a whole
-// Secret into an annotation.
-func reportFields(changes []apply.Change, sensitive, secret bool) []drift.Field {
-	var fields []drift.Field
-	for _, change := range changes {
-		f := drift.Field{Path: change.Path.String(), Change: string(change.Op), Live: change.Before, Desired: change.After, Manager: change.Manager, Time: change.Time}
-		harmless := secret && (f.Path == ".type" || field.HasPrefix(change.Path, field.Named("metadata", "labels")))
-		if sensitive && !harmless {
-			f.Live, f.Desired = masked(f.Live), masked(f.Desired)
-		}
-		fields = append(fields, f)
-	}
-	return fields
-}
-
-func masked(value any) any {
-	if value == nil {
-		return nil
-	}
-	return redact.Mask
-}
-
-func reportManagers(others []ownership.Other) []drift.Manager {
-	var managers []drift.Manager
-	for _, other := range others {
-		managers = append(managers, drift.Manager(other))
-	}
-	return managers
+	return public
 }

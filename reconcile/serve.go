@@ -13,142 +13,150 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/trueup-gitops/trueup/internal/desired"
+	"github.com/trueup-gitops/trueup/internal/engine"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/owner"
+	"github.com/trueup-gitops/trueup/internal/pass"
+	"github.com/trueup-gitops/trueup/internal/report"
 	"github.com/trueup-gitops/trueup/internal/telemetry"
 	"github.com/trueup-gitops/trueup/internal/watch"
 )
 
 const fullCheckInterval = time.Hour
 
-// service is the part of a set that only Run has.
+// service schedules the passes of one set under Run. It is that set's engine.Daemon.
 type service struct {
-	daemon     *daemon
-	watcher    *watch.Watcher
+	daemon  *daemon
+	set     *engine.Set
+	runner  *pass.Runner
+	watcher *watch.Watcher
+	latest  report.Latest
+
 	life       context.Context
 	stop       context.CancelFunc
 	background sync.WaitGroup
-	status     status
-	// triggered asks for a pass.
+	// triggered asks for a pass, and retryNow for that pass to ignore the back-off of a failed hook.
 	triggered owner.Signal
+	retryNow  atomic.Bool
 	// unsaved asks for the inventory to be stored, after the delay that it carries.
 	unsaved chan time.Duration
-	// passed is set once a pass has ended, and passing while one runs.
-	passed, passing atomic.Bool
-	// stopWaiting ends the wait at the gate where the last pass ended.
-	stopWaiting context.CancelFunc
+	// passed is set once a pass has ended.
+	passed atomic.Bool
 }
 
-func (d *daemon) newService(watcher *watch.Watcher) *service {
-	life, stop := context.WithCancel(d.life)
-	return &service{daemon: d, watcher: watcher, life: life, stop: stop, triggered: owner.NewSignal(), unsaved: make(chan time.Duration, 1), stopWaiting: func() {}}
+// newService is called with the daemon's lock held.
+func (d *daemon) newService(member owner.Set) *service {
+	s := &service{daemon: d, triggered: owner.NewSignal(), unsaved: make(chan time.Duration, 1)}
+	s.life, s.stop = context.WithCancel(d.life)
+	s.set = d.engine.NewSet(member, d.options.settings(member), s, d.options.Logger)
+	s.runner = pass.NewRunner(s.set)
+	s.watcher = d.watcherOf(s.set.Identity.View)
+	return s
+}
+
+func (s *service) Life() context.Context   { return s.life }
+func (s *service) Go(work func())          { s.background.Go(work) }
+func (s *service) Watcher() *watch.Watcher { return s.watcher }
+func (s *service) Route(ids []object.ID)   { s.daemon.index.replace(s, ids) }
+func (s *service) RequestPass()            { s.triggered.Raise() }
+
+// Watch goes by the service's address, so that a set which replaces another of its name keeps its watches.
+func (s *service) Watch(ctx context.Context, kinds watch.Kinds) {
+	s.watcher.Want(ctx, s.daemon.life, fmt.Sprintf("%p", s), kinds)
+}
+
+func (s *service) LookAgain(id object.ID, at time.Time) {
+	if !at.IsZero() {
+		s.daemon.queue.AddAfter(correction{s, id}, time.Until(at))
+	}
 }
 
 // serve makes passes until the set is stopped.
-func (s *set) serve() {
-	service := s.service
-	service.background.Go(func() { s.owner.Follow(service.life, service.triggered.Raise) })
-	service.background.Go(s.keepSaved)
-	defer service.background.Wait()
-	defer s.watch(service.life)
-	defer service.daemon.index.replace(s, nil)
+func (s *service) serve() {
+	s.Go(func() { s.set.Owner.Follow(s.life, s.RequestPass) })
+	s.Go(s.keepSaved)
+	defer s.background.Wait()
+	defer s.Watch(s.life, nil)
+	defer s.Route(nil)
 
-	interval := s.settings.Interval
+	interval := s.set.Settings.Interval
 	firstRetry, lastRetry := min(interval, time.Second), max(min(interval, 5*time.Minute), 5*time.Second)
 	retry, checked := firstRetry, time.Now()
 	for {
-		full := s.settings.FullCheck || time.Since(checked) > fullCheckInterval
+		full := s.set.Settings.FullCheck || time.Since(checked) > fullCheckInterval
 		if full {
 			checked = time.Now()
 		}
-		result := s.servePass(full)
+		result := s.pass(pass.Request{Full: full, RetryNow: s.retryNow.Swap(false)})
 		delay := interval
-		switch result.kind() {
+		switch result.Kind() {
 		case telemetry.Success:
 			retry = firstRetry
 		case telemetry.Error:
 			delay = retry
 			retry = min(2*retry, lastRetry)
-		case telemetry.Waiting: // It may be for another try of what failed.
+		case telemetry.Waiting: // The delay is not reset, as the wait may be for another try of what failed.
 		}
-		if !result.nextAt.IsZero() {
-			delay = min(delay, time.Until(result.nextAt))
+		if !result.NextAt.IsZero() {
+			delay = min(delay, time.Until(result.NextAt))
 		}
 		select {
-		case <-service.life.Done():
+		case <-s.life.Done():
 			return
-		case <-service.triggered:
+		case <-s.triggered:
 		case <-time.After(delay):
 		}
 	}
 }
 
-func (s *set) servePass(full bool) passResult {
-	service := s.service
+func (s *service) pass(request pass.Request) pass.Result {
 	select {
-	case service.daemon.passSlots <- struct{}{}:
-		defer func() { <-service.daemon.passSlots }()
-	case <-service.life.Done():
-		return passResult{}
+	case s.daemon.passSlots <- struct{}{}:
+		defer func() { <-s.daemon.passSlots }()
+	case <-s.life.Done():
+		return pass.Result{}
 	}
-	ctx, cancel := context.WithTimeout(service.life, s.settings.Timeout)
+	ctx, cancel := context.WithTimeout(s.life, s.set.Settings.Timeout)
 	defer cancel()
-	began, before := time.Now(), s.target()
-	service.stopWaiting()
-	service.status.beginPass()
-	result := s.reconcile(ctx, full)
-	if service.life.Err() != nil {
-		return passResult{}
+	began, before := time.Now(), s.set.Target()
+	s.latest.BeginPass()
+	result := s.runner.Pass(ctx, request)
+	if s.life.Err() != nil {
+		return pass.Result{}
 	}
-	report, snap := result.report, s.target()
-	s.count(service.status.endPass(report))
+	made, snap := result.Report, s.set.Target()
+	s.count(s.latest.EndPass(made))
 	level := zapcore.DebugLevel
-	if snap != before || report.hasWrites() {
+	if !snap.Is(before) || made.HasWrites() {
 		level = zapcore.InfoLevel
 	}
-	s.log.Log(level, "pass ended", zap.String("revision", report.Revision), zap.Reflect("summary", report.Summary), zap.Duration("took", time.Since(began)))
-	service.daemon.publish(report)
-	if snap != before {
+	s.set.Log.Log(level, "pass ended", zap.String("revision", made.Revision), zap.Reflect("summary", made.Summary), zap.Duration("took", time.Since(began)))
+	s.daemon.deliver(made)
+	if !snap.Is(before) {
 		s.warmSchemas(ctx, snap)
-		if s.deploys() {
+		if s.set.Deploys() {
 			debug.FreeOSMemory() // A deployment is the peak, and the daemon may idle for days.
 		}
 	}
-	service.passed.Store(true)
+	s.passed.Store(true)
 	return result
 }
 
 // warmSchemas reads what a takeover of a built-in kind needs, so that the first correction does not wait for it.
-func (s *set) warmSchemas(ctx context.Context, snap *desired.Snapshot) {
-	for resource := range s.kindsOf(snap.Manifests) {
+func (s *service) warmSchemas(ctx context.Context, snap *desired.Snapshot) {
+	client := s.set.Engine.Cluster
+	for resource := range watch.KindsOf(client.Kinds, snap.Manifests) {
 		if version := resource.GVK.GroupVersion(); scheme.Scheme.IsVersionRegistered(version) {
-			_, _ = s.engine.cluster.Schema(ctx, version, false) // A takeover reports the error, if it lasts.
+			_, _ = client.Schema(ctx, version, false) // A takeover reports the error, if it lasts.
 		}
 	}
 }
 
-func (s *set) count(summary map[Action]int) {
+func (s *service) count(summary map[report.Action]int) {
 	if summary == nil {
 		return
 	}
-	for _, action := range allActions {
-		s.engine.metrics.Objects(s.identity.Name, string(action), summary[action])
+	for _, action := range report.Actions {
+		s.set.Engine.Metrics.Objects(s.set.Identity.Name, string(action), summary[action])
 	}
-}
-
-func (s *set) kindsOf(manifests []*object.Manifest) watch.Kinds {
-	return watch.KindsOf(s.engine.cluster.Kinds, manifests)
-}
-
-// watch has the daemon watch the kinds of these snapshots for this set, and no others.
-func (s *set) watch(ctx context.Context, snapshots ...*desired.Snapshot) {
-	if s.service == nil {
-		return
-	}
-	var manifests []*object.Manifest
-	for _, snap := range snapshots {
-		manifests = append(manifests, snap.Manifests...)
-	}
-	// A set that replaces another of its name must not lose its watches to that one's farewell.
-	s.service.watcher.Want(ctx, s.service.daemon.life, fmt.Sprintf("%p", s), s.kindsOf(manifests))
 }

@@ -5,7 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/cascade"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 )
 
@@ -56,7 +56,9 @@ func (p *Planner) Execute(ctx context.Context, plan *Plan) (Result, error) {
 func (p *Planner) makeWay(ctx context.Context, plan *Plan, result *Result) error {
 	meant := plan.meant
 	err := p.despiteStatus(ctx, plan.ref, &meant, func() error {
-		return p.Cluster.Delete(ctx, plan.ref, meant.uid, meant.version, cluster.Deletion{Orphans: plan.orphans})
+		permit := plan.permit
+		permit.ResourceVersion = meant.version
+		return cascade.Delete(ctx, p.Cluster, plan.ref, permit, false)
 	})
 	if err != nil {
 		return err

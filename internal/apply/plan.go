@@ -18,6 +18,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/admission"
 	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -115,8 +116,8 @@ type Plan struct {
 	handover        ownership.Owners
 	// patch, if set, is written in place of the handover and the apply.
 	patch []patchOperation
-	// orphans is set if a recreation must leave what the object owns.
-	orphans bool
+	// permit allows the delete of a recreation.
+	permit  decide.Permit
 	secrets redact.Secrets
 }
 

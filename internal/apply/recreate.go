@@ -15,7 +15,9 @@ import (
 	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/cascade"
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/field"
+	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
@@ -49,7 +51,7 @@ func (w *planning) planReplacement(ctx context.Context) error {
 	if err := errors.Join(w.checkConflicts(w.source, w.plan.Changes), w.checkEvidence(w.source, w.plan.Changes)); err != nil {
 		return err
 	}
-	if err := errors.Join(w.checkOthersKeys(), w.spareDependents(ctx)); err != nil {
+	if err := errors.Join(w.checkOthersKeys(), w.askPermit(ctx)); err != nil {
 		return err
 	}
 	return w.seal(w.source)
@@ -85,26 +87,39 @@ func (w *planning) checkOthersKeys() error {
 	return fmt.Errorf("it must be recreated, but is kept because that would lose %s; add that to the source", object.Few(lost))
 }
 
-// spareDependents has the deletion leave what the object owns, if any of that holds data.
-func (w *planning) spareDependents(ctx context.Context) error {
-	dependents, err := (&cascade.Finder{Cluster: w.Cluster}).Dependents(ctx, w.Live)
-	switch {
-	case len(dependents) > 0:
-		w.plan.warn("what it owns is left in place for its replacement, as " + cascade.Names(dependents) + " would be deleted otherwise")
-	case cascade.DeletesClaims(w.Live): // Its controller may be about to mark the claims.
-		w.plan.warn("what it owns is left in place for its replacement, as its claims would be deleted otherwise")
-	case err != nil && cascade.IsLikelyOwner(w.Live):
-		return fmt.Errorf("it must be recreated, but is kept because what would be deleted with it cannot be told: %w", err)
-	default:
-		return nil
+// askPermit has the guard rule on the delete.
+func (w *planning) askPermit(ctx context.Context) error {
+	ruling := (&cascade.Finder{Cluster: w.Cluster}).Rule(ctx, w.deletion(), w.Live)
+	if ruling.Do != decide.Remove {
+		return errors.New(ruling.Reason)
 	}
-	w.plan.orphans = true
+	if ruling.Warning != "" {
+		w.plan.warn(ruling.Warning)
+	}
+	w.plan.permit = ruling.Permit
 	return nil
 }
 
+// deletion describes the delete that a replacement needs. A paused object is never planned for a write.
+func (w *planning) deletion() decide.Deletion {
+	d := decide.Deletion{Purpose: decide.Recreating, ID: w.Manifest.ID, Seen: live.Sight(w.Live, live.View{}), Manifest: w.Manifest.Meta}
+	switch {
+	case w.Anew:
+		d.Purpose = decide.Rerunning
+	case w.isForeseen():
+		d.Consent = decide.ByOwner
+	case w.asksToBeRecreated():
+		d.Consent = decide.ByManifest
+	case w.Recreate:
+		d.Consent = decide.ByFlag
+	}
+	return d
+}
+
 func (w *planning) asksToBeRecreated() bool {
-	live := object.Meta{Labels: w.Live.GetLabels(), Annotations: w.Live.GetAnnotations()}
-	return w.Manifest.Is(object.RecreateKey, object.Enabled) || w.Manifest.Is(object.FluxForceKey, object.Enabled) || live.Is(object.FluxForceKey, object.Enabled)
+	found := object.Meta{Labels: w.Live.GetLabels(), Annotations: w.Live.GetAnnotations()}
+	forced := w.Manifest.Is(object.FluxForceKey, object.Enabled) || found.Is(object.FluxForceKey, object.Enabled)
+	return forced || w.Manifest.Is(object.RecreateKey, object.Enabled)
 }
 
 // dryRunCreate has the source judged as a new object. The server validates and admits a create before it notices
@@ -138,25 +153,17 @@ func (w *planning) checkAddressIsFree(ctx context.Context) (taken error) {
 
 // whyNotRecreate says what to do about an immutable field in place of recreating the object, or "".
 func (w *planning) whyNotRecreate() string {
-	live := object.Meta{Labels: w.Live.GetLabels(), Annotations: w.Live.GetAnnotations()}
-	switch asked := w.asksToBeRecreated(); {
+	switch {
 	case w.isForeseen() && (w.Recreate || w.Manifest.Is(object.FluxForceKey, object.Enabled)):
 		return ""
 	case w.isForeseen():
 		return w.Principal.Name + " will fail on it; change it back, or give the object another name"
 	case w.Principal != nil:
 		return "only " + w.Principal.Name + " can recreate it"
-	case !asked && w.growsUnbound():
+	case !w.asksToBeRecreated() && w.growsUnbound():
 		return "a claim can grow only once it is bound, and this one is not yet; see kubectl describe pvc"
-	case !asked && object.HoldsData(w.Manifest.GroupKind()):
-		return fmt.Sprintf("change the manifest back, or add a %s of another name and move the data there; "+
-			"--recreate does not cover it, and only %s: enabled in its manifest would, at the cost of all that it holds", w.Manifest.Kind, object.RecreateKey)
-	case !asked && !w.Recreate:
-		return fmt.Sprintf("pass --recreate, or annotate its manifest with %s: enabled, to delete and create it", object.RecreateKey)
-	case live.Protection() == object.PruneKey || w.Manifest.Protection() == object.PruneKey:
-		return fmt.Sprintf("%s: disabled forbids deleting it, even to recreate it", object.PruneKey)
 	}
-	return ""
+	return decide.Protection(w.deletion())
 }
 
 func (w *planning) growsUnbound() bool {
@@ -215,14 +222,14 @@ func (w *planning) withoutHeldAddresses() *unstructured.Unstructured {
 // awaitGone returns once the name of the deleted object is free.
 func (p *Planner) awaitGone(ctx context.Context, plan *Plan) error {
 	for {
-		live, err := p.Cluster.GetMetadata(ctx, plan.ref)
+		found, err := p.Cluster.GetMetadata(ctx, plan.ref)
 		switch {
-		case err != nil || live == nil:
+		case err != nil || found == nil:
 			return err
-		case live.GetUID() != plan.meant.uid:
+		case found.GetUID() != plan.meant.uid:
 			return ErrStale
 		case cluster.Sleep(ctx, 200*time.Millisecond) != nil:
-			return fmt.Errorf("deleted to be recreated, but still held by finalizers %v", live.GetFinalizers())
+			return fmt.Errorf("deleted to be recreated, but still held by finalizers %v", found.GetFinalizers())
 		}
 	}
 }

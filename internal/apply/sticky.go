@@ -1,8 +1,6 @@
 package apply
 
 import (
-	"k8s.io/client-go/kubernetes/scheme"
-
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/ownership"
@@ -17,7 +15,7 @@ var podSpecs = []field.Path{
 // The server fills each in from the other, so the Pods would keep an account that the source has taken away.
 func (w *planning) lingeringAliases(afterTakeover func() ownership.Owners) []field.Path {
 	// A principal would not do this.
-	if w.Principal != nil || !scheme.Scheme.IsGroupRegistered(w.Manifest.Group) {
+	if w.Principal != nil || !object.IsBuiltIn(w.Manifest.Group) {
 		return nil
 	}
 	var aliases []field.Path

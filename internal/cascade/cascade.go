@@ -1,131 +1,122 @@
-// Package cascade finds the data that Kubernetes would delete along with an object, through ownerReferences.
+// Package cascade finds what Kubernetes would delete along with an object, and deletes what the guard permits.
 package cascade
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"slices"
-	"strings"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
-// holdsData are the kinds whose loss is reported. Other kinds are searched only if they own one of these.
-var holdsData = []schema.GroupKind{object.Claim, object.Secret, object.ConfigMap, object.StatefulSet}
-
-// Dependent is an object that would go.
-type Dependent struct {
-	object.ID
-	// Meta has only the steering keys.
-	Meta object.Meta
-
-	uid types.UID
+// Delete is the only call that deletes a user's object.
+func Delete(ctx context.Context, client *cluster.Client, ref cluster.Ref, permit decide.Permit, dryRun bool) error {
+	if permit.UID() == "" {
+		return errors.New("the delete has no permit")
+	}
+	return client.Delete(ctx, ref, permit.UID(), permit.ResourceVersion, cluster.Deletion{DryRun: dryRun, Orphans: permit.Orphans()})
 }
 
-// Finder lists each namespace once, however many of its objects it is asked about. It is safe for concurrent use.
+// Finder gathers the evidence for deletes. Calls that come close together share their lists.
+// It is safe for concurrent use, but its fields must not change during a call.
 type Finder struct {
 	Cluster *cluster.Client
+	// Wanted has the objects of the source.
+	Wanted object.Catalog
+	// Labelled reports whether an object has the set's labels. It may be nil.
+	Labelled func(object.Meta) bool
+	// ManyNamespaces is set if one list of a kind in the whole cluster is cheaper than one in each Namespace that is to go.
+	ManyNamespaces bool
+	// Blockers remembers what kept a Namespace. It may be nil.
+	Blockers *Blockers
 
-	mu     sync.Mutex
-	listed map[string]func() (byOwner, error)
+	// going has the objects that were deleted already, or in a dry run would have been.
+	going    map[object.ID]bool
+	goingUID map[types.UID]bool
+
+	mu       sync.Mutex
+	owners   map[string]*recent[ownerIndex]
+	contents recent[namespaceContents]
 }
 
-type byOwner map[types.UID][]Dependent
-
-// Dependents returns what would go with u, sorted.
-func (f *Finder) Dependents(ctx context.Context, u *unstructured.Unstructured) ([]Dependent, error) {
-	id := object.IDOf(u)
-	// A Namespace or a CRD takes far more with it, and has a check of its own. No other built-in kind of the whole
-	// cluster is worth listing every Secret for.
-	if id.Namespace == "" && (scheme.Scheme.IsGroupRegistered(id.Group) || id.GroupKind() == object.CRD) {
-		return nil, nil
+// NoteDeleted tells of an object that no longer keeps its Namespace or CRD.
+func (f *Finder) NoteDeleted(u *unstructured.Unstructured) {
+	if f.going == nil {
+		f.going = map[object.ID]bool{}
+		f.goingUID = map[types.UID]bool{}
 	}
-	owned, err := f.ownedIn(ctx, id.Namespace)
-	if err != nil {
-		return nil, err
-	}
-	going := map[types.UID]bool{u.GetUID(): true}
-	var found []Dependent
-	for next := []types.UID{u.GetUID()}; len(next) > 0; next = next[1:] {
-		for _, d := range owned[next[0]] {
-			if !going[d.uid] { // One with another owner is listed too, as that may be pruned in the same pass.
-				going[d.uid] = true
-				found = append(found, d)
-				next = append(next, d.uid)
-			}
-		}
-	}
-	found = slices.DeleteFunc(found, func(d Dependent) bool { return !slices.Contains(holdsData, d.GroupKind()) })
-	slices.SortFunc(found, func(a, b Dependent) int { return strings.Compare(a.String(), b.String()) })
-	return found, nil
+	f.going[object.IDOf(u)] = true
+	f.goingUID[u.GetUID()] = true
+	f.contents.forget()
 }
 
-func (f *Finder) ownedIn(ctx context.Context, namespace string) (byOwner, error) {
-	f.mu.Lock()
-	if f.listed == nil {
-		f.listed = map[string]func() (byOwner, error){}
+// Rule has the guard rule on the delete of u, which was just read and may be nil.
+func (f *Finder) Rule(ctx context.Context, deletion decide.Deletion, u *unstructured.Unstructured) decide.Ruling {
+	if ruling := decide.Delete(deletion); ruling.Do != decide.AskDependents {
+		return ruling
 	}
-	if f.listed[namespace] == nil {
-		f.listed[namespace] = sync.OnceValues(func() (byOwner, error) { return f.list(ctx, namespace) })
-	}
-	list := f.listed[namespace]
-	f.mu.Unlock()
-	return list()
+	deletion.Dependents = f.Dependents(ctx, deletion.Purpose, u)
+	return decide.Delete(deletion)
 }
 
-func (f *Finder) list(ctx context.Context, namespace string) (byOwner, error) {
-	owned := byOwner{}
-	kinds := slices.Clone(holdsData)
-	for next := 0; next < len(kinds); next++ {
-		resource, err := f.Cluster.Resource(kinds[next].WithVersion(""))
-		if isOwnerOnly := next >= len(holdsData); isOwnerOnly && (err != nil || (namespace != "" && !resource.Namespaced)) {
-			continue // Nothing in a namespace owns what is outside it, or what is not served.
-		} else if err != nil {
-			return nil, err
-		}
-		query := cluster.Query{Ref: cluster.Ref{Resource: resource, Namespace: namespace}, MetadataOnly: true}
-		_, err = f.Cluster.List(ctx, query, func(u *unstructured.Unstructured, _ cluster.Item) {
-			if u.GetDeletionTimestamp() != nil {
-				return
-			}
-			for _, owner := range u.GetOwnerReferences() {
-				meta := object.Meta{Labels: u.GetLabels(), Annotations: u.GetAnnotations()}.Steering()
-				owned[owner.UID] = append(owned[owner.UID], Dependent{ID: object.IDOf(u), Meta: meta, uid: u.GetUID()})
-				if kind := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind(); !slices.Contains(kinds, kind) {
-					kinds = append(kinds, kind)
-				}
-			}
-		})
-		if err != nil {
-			return nil, fmt.Errorf("cannot list %s: %w", resource.Plural, err)
-		}
+// Dependents returns what would go with u.
+func (f *Finder) Dependents(ctx context.Context, purpose decide.Purpose, u *unstructured.Unstructured) *decide.Answer[decide.Dependents] {
+	answer := &decide.Answer[decide.Dependents]{}
+	switch kind := object.IDOf(u).GroupKind(); {
+	case kind != object.Namespace && kind != object.CRD:
+		answer.Value, answer.Err = f.owned(ctx, u)
+	case !purpose.Replaces(): // Whoever asks for such an object to be recreated gives up what it holds.
+		answer.Value.Held, answer.Err = f.held(ctx, u)
 	}
-	return owned, nil
+	return answer
 }
 
-// IsLikelyOwner reports whether u is of a sort that usually owns data, so that it matters if that cannot be checked.
-func IsLikelyOwner(u *unstructured.Unstructured) bool {
-	return DeletesClaims(u) || !scheme.Scheme.IsGroupRegistered(u.GroupVersionKind().Group)
+// listLife bounds the time in which an object can be made, and then be deleted unseen with its owner or Namespace.
+const listLife = 500 * time.Millisecond
+
+// recent is the result of a list, for as long as it counts as fresh.
+type recent[T any] struct {
+	mu    sync.Mutex
+	value T
+	err   error
+	until time.Time
 }
 
-// DeletesClaims reports whether u is a StatefulSet that asks for its claims to go with it.
-func DeletesClaims(u *unstructured.Unstructured) bool {
-	policy, _, _ := unstructured.NestedString(u.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
-	return policy == "Delete"
-}
-
-// Names lists the first few dependents.
-func Names(dependents []Dependent) string {
-	names := make([]string, len(dependents))
-	for i, d := range dependents {
-		names[i] = d.String()
+func (r *recent[T]) get(list func() (T, error)) (T, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if began := time.Now(); began.After(r.until) {
+		r.value, r.err = list()
+		// A slow list lasts as long as it took, or a large pruning would do little but list.
+		r.until = time.Now().Add(max(listLife, time.Since(began)))
 	}
-	return object.Few(names)
+	return r.value, r.err
+}
+
+func (r *recent[T]) forget() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.until = time.Time{}
+}
+
+func sortedNames(ids []object.ID) []string {
+	var names []string
+	for _, id := range ids {
+		names = append(names, id.String())
+	}
+	slices.Sort(names)
+	return names
+}
+
+// isGuarded reports whether an object's own keys ask for it to stay.
+func isGuarded(u *unstructured.Unstructured) bool {
+	meta := object.Meta{Labels: u.GetLabels(), Annotations: u.GetAnnotations()}
+	return meta.Protection() != "" || meta.Annotations[object.PauseKey] != ""
 }

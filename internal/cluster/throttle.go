@@ -3,9 +3,9 @@ package cluster
 import (
 	"io"
 	"net/http"
+	"path"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/trueup-gitops/trueup/internal/pace"
 )
@@ -15,8 +15,6 @@ const (
 	wideOpen = 1 << 12
 	// roundsToWiden is how often each slot must have served before there is one more.
 	roundsToWiden = 8
-	// stuckAfter is when requests that all hang, as on a dead webhook, stop keeping others waiting.
-	stuckAfter = time.Second
 	// eagerTries bounds how often a request is sent again at once.
 	eagerTries = 12
 )
@@ -34,7 +32,7 @@ type throttle struct {
 }
 
 func newThrottle(next http.RoundTripper) *throttle {
-	return &throttle{next: next, slots: pace.NewSlots(wideOpen, stuckAfter), limit: wideOpen}
+	return &throttle{next: next, slots: pace.NewSlots(wideOpen), limit: wideOpen}
 }
 
 func (t *throttle) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -59,11 +57,12 @@ func (t *throttle) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 func (t *throttle) send(request *http.Request) (response *http.Response, crowded bool, err error) {
-	release, err := t.slots.Acquire(request.Context())
-	if err != nil {
+	// The requests for one kind in one namespace hang together if a webhook does.
+	lane := pace.Lane{Kind: path.Dir(request.URL.Path)}
+	if err := t.slots.Acquire(request.Context(), lane); err != nil {
 		return nil, false, err
 	}
-	defer release()
+	defer t.slots.Release(lane)
 	among := t.slots.Held()
 	if response, err = t.next.RoundTrip(request); err != nil {
 		return nil, false, err

@@ -23,8 +23,12 @@ type Facts struct {
 	Edited bool
 	// Ahead is set if the object is guarded at an earlier revision, and it was trueup that wrote what differs.
 	Ahead bool
-	// Remembered is set if the plan is from an earlier look at the same state of the object.
-	Remembered bool
+	// Cached is set if the plan is from an earlier look at the same state of the object.
+	Cached bool
+	// Replaces is set if the plan deletes the object, and JustPlanned if nothing has been waited for since it was made.
+	Replaces, JustPlanned bool
+	// Withheld says why the rollout does not allow the deployment now.
+	Withheld string
 	// Obstacle says why the plan cannot be carried out, and Unguarded why none can be made.
 	Obstacle, Unguarded string
 	// Awaits names what must be written before the server can validate the object.
@@ -101,7 +105,7 @@ type Verdict struct {
 // Because returns the verdict of this status.
 func (s Status) Because(reason string) Verdict { return Verdict{Status: s, Reason: reason} }
 
-// Halts reports whether the verdict rules out even a judgement of drift.
+// Halts reports whether the owner's state forbids even judging whether a difference is drift.
 func (v Verdict) Halts() bool {
 	return v.Status == Busy || v.Status == Suspended || v.Status == Withdrawn
 }

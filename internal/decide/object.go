@@ -64,8 +64,8 @@ type Outcome struct {
 	dueAt time.Time
 }
 
-// staleVerdict is how long a policy may take before the owner is asked again.
-const staleVerdict = 100 * time.Millisecond
+// verdictLife is how old the owner's answer may be when a correction is written. An older one is asked for again.
+const verdictLife = 100 * time.Millisecond
 
 // Object decides what happens to one object.
 func Object(facts Facts, memory Memory, now time.Time) Outcome {
@@ -98,6 +98,8 @@ func fate(facts Facts, memory Memory, now time.Time) Outcome {
 		return Outcome{Do: Skip, Reason: facts.Screening.Reason}
 	case facts.covering().Active():
 		return whilePaused(facts)
+	case facts.Withheld != "":
+		return Withhold(facts, facts.Withheld)
 	case facts.Err != nil:
 		return Outcome{Do: Fail, Err: facts.Err}
 	case facts.Unguarded != "":
@@ -110,6 +112,19 @@ func fate(facts Facts, memory Memory, now time.Time) Outcome {
 		return Outcome{Do: Doubt, Reason: AnotherRun}
 	}
 	return onDrift(facts, memory, now)
+}
+
+// Withhold decides what is said of an object that its rollout does not write.
+func Withhold(facts Facts, reason string) Outcome {
+	switch {
+	case facts.Screening.Reason != "":
+		return Outcome{Do: Skip, Reason: facts.Screening.Reason}
+	case facts.Err != nil:
+		return Outcome{Do: Fail, Err: facts.Err}
+	case facts.Difference != Same, facts.Deployment && facts.Screening.Reach != Open:
+		return Outcome{Do: Skip, Reason: reason}
+	}
+	return Outcome{Do: Rest}
 }
 
 func whilePaused(facts Facts) Outcome {
@@ -134,9 +149,9 @@ func whilePaused(facts Facts) Outcome {
 func onDrift(facts Facts, memory Memory, now time.Time) Outcome {
 	var verdict Verdict
 	switch {
-	case facts.Remembered && (facts.LastVerdict.Status == Blocked || facts.LastVerdict.Status == ReportOnly):
+	case facts.Cached && (facts.LastVerdict.Status == Blocked || facts.LastVerdict.Status == ReportOnly):
 		verdict = facts.LastVerdict
-	case facts.Remembered: // Drift that is known and stays needs no new check. It is planned anew before any write.
+	case facts.Cached: // Drift that is known and stays needs no new check. It is planned anew before any write.
 	case facts.Owner == nil:
 		return Outcome{Do: AskOwner}
 	case facts.Owner.Err != nil:
@@ -149,14 +164,14 @@ func onDrift(facts Facts, memory Memory, now time.Time) Outcome {
 		return Outcome{Do: LeaveDrifted, Reason: verdict.Reason}
 	case verdict.Halts():
 		return Outcome{Do: Doubt, Reason: verdict.Reason, Retry: verdict.Status == Busy}
-	case (verdict.Status == Failing || verdict.Status == Blocked) && !facts.Edited && !facts.Remembered:
+	case (verdict.Status == Failing || verdict.Status == Blocked) && !facts.Edited && !facts.Cached:
 		return Outcome{Do: Doubt, Reason: verdict.Reason + ", and the difference may be a change that it has yet to deploy"}
 	case verdict.Status == ReportOnly:
-		return stand(facts, "reported, not corrected ("+verdict.Reason+")", time.Time{})
+		return leave(facts, "reported, not corrected ("+verdict.Reason+")", time.Time{})
 	case facts.Obstacle != "":
-		return stand(facts, facts.Obstacle, time.Time{})
+		return leave(facts, facts.Obstacle, time.Time{})
 	case facts.Committed:
-		return correct(facts, verdict, drift.Decision{Action: drift.Correct})
+		return correct(facts, verdict, drift.Decision{Action: drift.Correct}, now)
 	case facts.Policy == nil:
 		return Outcome{Do: AskPolicy}
 	case facts.Policy.Err != nil:
@@ -170,43 +185,50 @@ func byPolicy(facts Facts, verdict Verdict, fight Fight, now time.Time) Outcome 
 	due := facts.DriftedSince.Add(decision.After)
 	switch {
 	case decision.Action == drift.Report:
-		return stand(facts, because("reported, not corrected", decision), time.Time{})
+		return leave(facts, because("reported, not corrected", decision), time.Time{})
 	case due.After(now):
 		reason := because("to be corrected at "+Timestamp(due), decision)
 		if facts.Hold.Holding == HoldsForPauses {
 			reason += ", or by its owner's next run, as a hold would take it out of a health check"
 		}
-		outcome := stand(facts, reason, due)
+		outcome := leave(facts, reason, due)
 		outcome.dueAt = due
 		return outcome
 	case verdict.Status != Blocked && fight.Wait(now) > 0:
-		return stand(facts, "fight: another writer keeps changing it back, so corrections are spaced out", now.Add(fight.Wait(now)))
+		return leave(facts, "fight: another writer keeps changing it back, so corrections are spaced out", now.Add(fight.Wait(now)))
 	}
-	return correct(facts, verdict, decision)
+	return correct(facts, verdict, decision, now)
 }
 
-// stand leaves drift as it is.
-func stand(facts Facts, reason string, wakeAt time.Time) Outcome {
+// leave leaves drift as it is.
+func leave(facts Facts, reason string, wakeAt time.Time) Outcome {
 	if facts.Difference == InOwnership {
 		return Outcome{Do: Rest, WakeAt: wakeAt}
 	}
 	return Outcome{Do: LeaveDrifted, Reason: reason, Detection: reason, WakeAt: wakeAt}
 }
 
-func correct(facts Facts, verdict Verdict, decision drift.Decision) Outcome {
+func correct(facts Facts, verdict Verdict, decision drift.Decision, now time.Time) Outcome {
 	outcome := write(facts)
 	switch {
 	case verdict.Status == Blocked:
-		return stand(facts, verdict.Reason+" and applies nothing, so the drift stands until that is mended", time.Time{})
-	case facts.Remembered && !facts.DryRun:
+		return leave(facts, verdict.Reason+" and applies nothing, so the drift stands until that is mended", time.Time{})
+	case facts.Cached && !facts.DryRun:
 		return Outcome{Do: Reread} // A plan that has waited is made and checked anew.
-	case facts.Owner != nil && facts.Policy != nil && facts.Policy.At.Sub(facts.Owner.At) > staleVerdict:
+	case facts.Owner != nil && isOutdated(facts, now):
 		return Outcome{Do: AskOwner}
 	case verdict.Status != Clear:
 		outcome = Outcome{Do: HandOver, Reason: verdict.Reason}
 	}
 	outcome.Detection = because("correct", decision)
 	return outcome
+}
+
+func isOutdated(facts Facts, now time.Time) bool {
+	if facts.Policy != nil && facts.Policy.At.After(now) {
+		now = facts.Policy.At
+	}
+	return now.Sub(facts.Owner.At) > verdictLife
 }
 
 func write(facts Facts) Outcome {
@@ -219,6 +241,8 @@ func write(facts Facts) Outcome {
 		outcome.Reason = "not validated by the server, as it depends on " + facts.Awaits
 	case facts.Awaits != "":
 		outcome.Do = Replan
+	case facts.Replaces && !facts.JustPlanned && !facts.DryRun:
+		outcome.Do = Reread // The server may have begun to refuse the replacement since.
 	case facts.Difference == InOwnership && !facts.Committed:
 		outcome.Reason = "only the ownership of fields changes"
 	}

@@ -48,7 +48,7 @@ func deployment(f *Facts, _ *Memory) { f.Deployment = true }
 func dryRun(f *Facts, _ *Memory)     { f.DryRun = true }
 func once(f *Facts, _ *Memory)       { f.Continuous = false }
 func failed(f *Facts, _ *Memory)     { f.Err = errAny }
-func remembered(f *Facts, _ *Memory) { f.Remembered = true }
+func remembered(f *Facts, _ *Memory) { f.Cached = true }
 func committed(f *Facts, _ *Memory)  { f.Committed = true }
 func unedited(f *Facts, _ *Memory)   { f.Edited = false }
 func awaiting(f *Facts, _ *Memory)   { f.Awaits = "Namespace/n" }
@@ -63,12 +63,15 @@ func fighting(_ *Facts, m *Memory)   { m.Fight = Fight{last: now, delay: 2 * tim
 func policyFails(f *Facts, _ *Memory) {
 	f.Policy = &Answer[drift.Decision]{Err: errAny, At: now}
 }
-func mayDelay(f *Facts, _ *Memory)   { f.Hold.MayDelay = true }
-func ahead(f *Facts, _ *Memory)      { f.Ahead = true }
-func awaited(f *Facts, _ *Memory)    { f.Hold.Holding = HoldsForPauses }
-func ownerFails(f *Facts, _ *Memory) { f.LastVerdict.Status = Failing }
-func unheld(f *Facts, _ *Memory)     { f.Hold.Ours = false }
-func slowPolicy(f *Facts, _ *Memory) { f.Policy.At = now.Add(time.Second) }
+func mayDelay(f *Facts, _ *Memory)    { f.Hold.MayDelay = true }
+func ahead(f *Facts, _ *Memory)       { f.Ahead = true }
+func awaited(f *Facts, _ *Memory)     { f.Hold.Holding = HoldsForPauses }
+func ownerFails(f *Facts, _ *Memory)  { f.LastVerdict.Status = Failing }
+func unheld(f *Facts, _ *Memory)      { f.Hold.Ours = false }
+func replaces(f *Facts, _ *Memory)    { f.Replaces = true }
+func justPlanned(f *Facts, _ *Memory) { f.JustPlanned = true }
+func withheld(f *Facts, _ *Memory)    { f.Withheld = "not now" }
+func slowPolicy(f *Facts, _ *Memory)  { f.Policy.At = now.Add(time.Second) }
 
 func TestObject(t *testing.T) {
 	clear, correct := ownerIs(Clear), policyIs(drift.Correct, 0)
@@ -85,6 +88,9 @@ func TestObject(t *testing.T) {
 		"a dry run previews":                 {[]change{deployment, dryRun}, Preview, LiftHold, never, ""},
 		"an estimate is never written":       {[]change{deployment, awaiting}, Replan, KeepHold, never, ""},
 		"an estimate is previewed as such":   {[]change{deployment, awaiting, dryRun}, Preview, LiftHold, never, "not validated"},
+		"a recreate is planned again":        {[]change{deployment, replaces}, Reread, KeepHold, never, ""},
+		"and then written":                   {[]change{deployment, replaces, justPlanned}, Write, LiftHold, never, ""},
+		"a withheld deployment waits":        {[]change{deployment, withheld, unheld}, Skip, KeepHold, never, "not now"},
 		"drift asks the owner first":         {nil, AskOwner, KeepHold, never, ""},
 		"then the policy":                    {[]change{clear}, AskPolicy, KeepHold, never, ""},
 		"and is corrected":                   {[]change{clear, correct}, Write, LiftHold, never, ""},
@@ -139,6 +145,7 @@ func randomFacts(random *rand.Rand) (Facts, Memory) {
 	changes := []change{reach([]Reach{Untouchable, Exempt, Postponed, Open, Open, Open, Open, Open}[random.IntN(8)]), differs(Difference(random.IntN(3)))}
 	for _, optional := range []change{
 		deployment, dryRun, once, failed, remembered, committed, unedited, awaiting, newOwners, departed, unverified, paused, setPaused, unwritten, wasPaused, fighting, mayDelay, ahead, awaited, ownerFails, unheld,
+		replaces, justPlanned, withheld,
 		holdEndsAt(now.Add(time.Duration(random.IntN(5)-2) * time.Hour)),
 		func(f *Facts, _ *Memory) { f.MayAnnotate = false },
 		func(f *Facts, _ *Memory) { f.LastVerdict.Status = Blocked },
@@ -187,6 +194,8 @@ func TestInvariants(t *testing.T) {
 			"nothing is written to a paused object":  writes && facts.covering().Active(),
 			"nor is a paused object remembered":      got.Do == Converge && facts.covering().Active(),
 			"only what is planned is written":        writes && (facts.Screening.Reach != Open || facts.Err != nil || facts.Difference == Same),
+			"nothing is deleted on an old plan":      got.Do == Write && facts.Replaces && !facts.JustPlanned,
+			"nothing withheld is written":            writes && facts.Withheld != "",
 			"a dry run does not write":               got.Do == Write && facts.DryRun,
 			"a correction has the owner's word":      corrects && (facts.Owner == nil || facts.Owner.Value.Halts() || (got.Do == Write && facts.Owner.Value.Status != Clear)),
 			"a correction has the policy's word":     corrects && !facts.Committed && (facts.Policy.Err != nil || facts.Policy.Value != drift.Decision{Action: drift.Correct}),
@@ -212,7 +221,7 @@ func TestEveryHoldEnds(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	for range 20_000 {
 		facts, memory := randomFacts(random)
-		if facts.Screening.Reach == Untouchable || facts.Remembered || facts.Awaits != "" {
+		if facts.Screening.Reach == Untouchable || facts.Cached || facts.Awaits != "" {
 			continue
 		}
 		facts.Pause.Edit = nil

@@ -15,6 +15,8 @@ import (
 // Stale is what is known of an object that has left the source.
 type Stale struct {
 	Record inventory.Record
+	// Inputs are those of the revision that lacks the object.
+	Inputs string
 	// Seen is nil if the object is gone.
 	Seen *live.Sighting
 	// Wanted is set if the source has this very object under another API group.
@@ -23,80 +25,75 @@ type Stale struct {
 	Rival      string
 	Labelled   bool
 	Controller *metav1.OwnerReference
-	// Orphan is set if nothing is to be deleted, and Home if this is the inventory's Namespace in a set that is ending.
-	Orphan, Home bool
+	// Orphan is set if nothing is to be deleted.
+	Orphan bool
+	// Home is set for the Namespace that holds the inventory, and Ending if the source is empty.
+	Home, Ending bool
 	Pause        Pause
 	// PausedDeployment names an object whose live version may still use what the new one does not.
 	PausedDeployment string
-	// Dependents says what would go with the object, if anything. It is nil until an outcome has asked for it.
-	Dependents *Answer[string]
+	// Unready names the workloads that have yet to become ready with the successor of a generated object.
+	Unready []string
+	// Dependents is nil until a ruling has asked for it.
+	Dependents *Answer[Dependents]
 }
 
-// PruneVerb is what to do with an object that has left the source.
-type PruneVerb int
-
-const (
-	// AskDependents fetches that fact, and calls for another decision.
-	AskDependents PruneVerb = iota + 1
-	// Forget drops the record of what is gone, and Release that of an object that stays for good, which loses the set's labels.
-	Forget
-	Release
-	// Keep and KeepPaused leave the object for a later pass, and so does KeepInDoubt, which is a failure.
-	Keep
-	KeepPaused
-	KeepInDoubt
-	Delete
-)
-
-// Pruning is one decision about an object that has left the source.
-type Pruning struct {
-	Do     PruneVerb
-	Reason string
+func (s Stale) deletion() Deletion {
+	return Deletion{Purpose: Pruning, ID: s.Record.ID, Seen: s.Seen, Pause: s.Pause, Dependents: s.Dependents}
 }
 
-// Prune decides whether an object that has left the source is deleted.
-func Prune(s Stale) Pruning {
+// Prune decides whether an object that has left the source is still the set's to delete. If so, Delete rules on it.
+func Prune(s Stale) Ruling {
 	if s.Seen == nil || s.Seen.Deleting || s.Wanted {
-		return Pruning{Do: Forget}
+		return Ruling{Do: Forget}
 	}
 	switch reason := neverDeleted(s); {
 	case reason != "" && (!s.Labelled || !s.Pause.Active()):
-		return Pruning{Release, "kept, and dropped from the inventory: " + reason}
+		return Ruling{Do: Release, Reason: "kept, and dropped from the inventory: " + reason}
 	case s.Pause.Active():
-		return Pruning{KeepPaused, s.Pause.String()}
+		return Ruling{Do: KeepPaused, Reason: s.Pause.String()}
+	case IsUnexplained(s.Record, s.Inputs):
+		return Ruling{Do: KeepInDoubt, Reason: Unexplained([]object.ID{s.Record.ID}).Error()}
 	case s.PausedDeployment != "":
-		return Pruning{KeepPaused, s.PausedDeployment + " may still need it, and its deployment is paused"}
-	case s.Seen.OptOut() != "":
-		return Pruning{Keep, "kept for now: it has " + s.Seen.OptOut()}
-	case s.Dependents == nil:
-		return Pruning{Do: AskDependents}
-	case s.Dependents.Err != nil:
-		return Pruning{KeepInDoubt, "it is kept, as what depends on it cannot be told: " + s.Dependents.Err.Error()}
-	case s.Dependents.Value != "":
-		return Pruning{Keep, "kept for now: " + s.Dependents.Value}
+		return Ruling{Do: KeepPaused, Reason: s.PausedDeployment + " may still need it, and its deployment is paused"}
+	case len(s.Unready) > 0:
+		return Ruling{Do: Keep, Reason: "kept for now: old Pods need it until its successor is in use and ready in " + object.Few(s.Unready)}
+	case s.Home:
+		return Ruling{Do: Keep, Reason: "kept for now: it holds this set's inventory"}
 	}
-	return Pruning{Do: Delete}
+	return Delete(s.deletion())
 }
 
 // IsDoomed reports whether the object is to be deleted, once nothing holds it back.
 func IsDoomed(s Stale) bool { return Prune(s).Do != Forget && neverDeleted(s) == "" }
 
+// IsUnexplained reports whether the very inputs that now lack an object have rendered it before.
+func IsUnexplained(record inventory.Record, inputs string) bool {
+	return inputs != "" && record.Inputs == inputs
+}
+
+// Unexplained returns the error for such objects.
+func Unexplained(ids []object.ID) error {
+	return fmt.Errorf("the rendering lacks %s, though no file, value or flag has changed, and the same inputs never prune; "+
+		"check what the chart asks of the cluster; if the loss is meant, change an input or delete the object by hand", object.Few(names(ids)))
+}
+
 var systemNamespaces = []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease}
 
 // neverDeleted says why the object is not this set's to delete, or "".
 func neverDeleted(s Stale) string {
-	switch {
+	switch protection := Protection(s.deletion()); {
 	case s.Rival != "":
 		return "it now belongs to " + s.Rival
 	case !s.Labelled:
 		return "it does not carry this set's labels"
 	case s.Controller != nil && s.Seen.UID != s.Record.UID:
 		return fmt.Sprintf("it was made anew by %s %s", s.Controller.Kind, s.Controller.Name)
-	case s.Seen.Protection() != "":
-		return "it has " + s.Seen.Protection() + ": " + s.Seen.Value(s.Seen.Protection())
+	case protection != "":
+		return protection
 	case s.Orphan:
 		return "--orphan deletes nothing"
-	case s.Home:
+	case s.Home && s.Ending:
 		return "it held the inventory"
 	case s.Record.Protected:
 		return "its manifest disabled pruning"
@@ -104,4 +101,12 @@ func neverDeleted(s Stale) string {
 		return "Kubernetes needs it"
 	}
 	return ""
+}
+
+func names(ids []object.ID) []string {
+	all := make([]string, len(ids))
+	for i, id := range ids {
+		all[i] = id.String()
+	}
+	return all
 }

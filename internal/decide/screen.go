@@ -78,7 +78,7 @@ func (s Subject) optOut(meta object.Meta) string {
 	return meta.OptOut()
 }
 
-// Screen settles what needs no plan: objects that opt out, are another's, are going away, or must wait.
+// Screen picks out what needs no plan: objects that opt out, are another's, are going away, or must wait.
 func Screen(s Subject) (Screening, error) {
 	screening, err := screenLive(s)
 	switch {

@@ -47,10 +47,10 @@ func TestScreen(t *testing.T) {
 func TestPrune(t *testing.T) {
 	for name, c := range map[string]struct {
 		change func(*Stale)
-		do     PruneVerb
+		do     DeleteVerb
 		says   string
 	}{
-		"ours, and alone":        {func(*Stale) {}, Delete, ""},
+		"ours, and alone":        {func(*Stale) {}, Remove, ""},
 		"gone":                   {func(s *Stale) { s.Seen = nil }, Forget, ""},
 		"wanted by another name": {func(s *Stale) { s.Wanted = true }, Forget, ""},
 		"another's":              {func(s *Stale) { s.Rival = "a rival" }, Release, "a rival"},
@@ -63,9 +63,12 @@ func TestPrune(t *testing.T) {
 		"opted out":              {func(s *Stale) { s.Seen.Meta = annotated(object.FluxSSAKey, "Ignore") }, Keep, "Ignore"},
 		"dependents unknown":     {func(s *Stale) { s.Dependents = nil }, AskDependents, ""},
 		"dependents untold":      {func(s *Stale) { s.Dependents.Err = errors.New("forbidden") }, KeepInDoubt, "forbidden"},
-		"dependents":             {func(s *Stale) { s.Dependents.Value = "a Secret" }, Keep, "a Secret"},
+		"dependents":             {func(s *Stale) { s.Dependents.Value.Held = []string{"a Secret"} }, Keep, "a Secret"},
+		"the same inputs":        {func(s *Stale) { s.Inputs, s.Record.Inputs = "1", "1" }, KeepInDoubt, "never prune"},
+		"other inputs":           {func(s *Stale) { s.Inputs, s.Record.Inputs = "2", "1" }, Remove, ""},
+		"old Pods need it":       {func(s *Stale) { s.Unready = []string{"Deployment/web"} }, Keep, "Deployment/web"},
 	} {
-		stale := Stale{Seen: &live.Sighting{}, Labelled: true, Dependents: &Answer[string]{}}
+		stale := Stale{Seen: &live.Sighting{}, Labelled: true, Dependents: &Answer[Dependents]{}}
 		c.change(&stale)
 		if got := Prune(stale); got.Do != c.do || !strings.Contains(got.Reason, c.says) {
 			t.Errorf("%s: %+v", name, got)

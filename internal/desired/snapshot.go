@@ -19,18 +19,13 @@ import (
 type Snapshot struct {
 	Revision string
 	Origin   inventory.Origin
-	// Inputs is a digest of the files that were read, the values and the flags. It covers neither the commit nor anything
-	// from the cluster, and is "" for what another program rendered.
-	Inputs string
+	// Inputs is "" for what another program rendered.
+	inventory.Identity
 	// LookedUp has the objects that the rendering read from the cluster, and found.
 	LookedUp map[object.ID]bool
 	// Damage has the files that have something else where manifests may have been.
 	Damage []object.Damage
-	// Manifests are in the order of writing.
-	Manifests []*object.Manifest
-	ByID      map[object.ID]*object.Manifest
-	// Defined has the kinds that the snapshot's own CRDs define.
-	Defined  map[schema.GroupKind]object.Definition
+	object.Catalog
 	Warnings []string
 	// Planner writes the objects, as the user and the manager that they need.
 	Planner *apply.Planner
@@ -57,7 +52,10 @@ type Basis interface {
 
 // New gives each manifest its true identity: a namespace if its kind has one, and none if not.
 func New(revision string, manifests []*object.Manifest, namespace string, planner *apply.Planner) (*Snapshot, error) {
-	snap := &Snapshot{Revision: revision, Planner: planner, ByID: make(map[object.ID]*object.Manifest, len(manifests)), Defined: map[schema.GroupKind]object.Definition{}}
+	snap := &Snapshot{Revision: revision, Planner: planner}
+	snap.Content = contentOf(manifests, namespace)
+	snap.ByID = make(map[object.ID]*object.Manifest, len(manifests))
+	snap.Defined = map[schema.GroupKind]object.Definition{}
 	for _, m := range manifests {
 		if m.GroupKind() == object.CRD && !m.IsOpaque() {
 			kind, defined := object.DefinedBy(m.InNamespace("").Object())
@@ -106,13 +104,26 @@ func (snap *Snapshot) scopeOf(m *object.Manifest) (namespaced, known bool) {
 	return m.Namespace != "", false
 }
 
-// Defines reports whether one of the snapshot's CRDs serves the manifest's kind in its version.
-func (snap *Snapshot) Defines(m *object.Manifest) bool {
-	return slices.Contains(snap.Defined[m.GroupKind()].Versions, m.Version)
+// contentOf digests the manifests as they were rendered. So the result depends neither on their order, nor on whether
+// the cluster knows yet which of their kinds have a namespace.
+func contentOf(manifests []*object.Manifest, namespace string) string {
+	digests := make([]string, len(manifests))
+	for i, m := range manifests {
+		digests[i] = m.ID.String() + " " + m.Digest
+	}
+	slices.Sort(digests)
+	return object.Digest(append(digests, namespace))
 }
 
-// PlaceOf returns where a manifest is, for its record.
-func (snap *Snapshot) PlaceOf(m *object.Manifest, rank inventory.Rank) inventory.Place {
-	file := m.File()
-	return inventory.Place{File: file, Hook: m.Hook() != nil, Rank: rank, Cluttered: slices.ContainsFunc(snap.Damage, func(d object.Damage) bool { return d.Name == file })}
+// Is reports whether two snapshots are the same rendering of the same revision. Either may be nil.
+func (snap *Snapshot) Is(other *Snapshot) bool {
+	if snap == nil || other == nil {
+		return snap == other
+	}
+	return snap.Revision == other.Revision && snap.Identity == other.Identity
+}
+
+// IsInForce reports whether the inventory has this snapshot as its revision in force. snap may be nil.
+func (snap *Snapshot) IsInForce(stored inventory.Revisions) bool {
+	return snap != nil && stored.Has(snap.Revision, snap.Identity)
 }

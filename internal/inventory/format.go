@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	formatVersion = 1
+	// FormatVersion is the newest format that this trueup reads, and the one that it writes.
+	FormatVersion = 1
 	// maxDecoded bounds what a damaged or hostile Secret can make trueup read: room for 500,000 objects.
 	maxDecoded = 256 << 20
 )
@@ -42,7 +43,7 @@ func encode(c contents) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = errors.Join(json.NewEncoder(zipper).Encode(document{Version: formatVersion, Revisions: c.Revisions, History: c.history, Objects: objects}), zipper.Close())
+	err = errors.Join(json.NewEncoder(zipper).Encode(document{Version: FormatVersion, Revisions: c.Revisions, History: c.history, Objects: objects}), zipper.Close())
 	return packed.Bytes(), err
 }
 
@@ -60,8 +61,8 @@ func decode(packed []byte) (contents, error) {
 	if err := json.Unmarshal(data, &doc); err != nil {
 		return contents{}, err
 	}
-	if doc.Version != formatVersion || doc.Objects == nil {
-		return contents{}, fmt.Errorf("its content is not of format version %d", formatVersion)
+	if doc.Version != FormatVersion || doc.Objects == nil {
+		return contents{}, fmt.Errorf("its content is not of format version %d", FormatVersion)
 	}
 	c := contents{Revisions: doc.Revisions, history: doc.History, records: make(map[object.ID]Record, len(doc.Objects))}
 	for _, record := range doc.Objects {

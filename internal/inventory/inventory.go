@@ -3,7 +3,6 @@ package inventory
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -13,14 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
 // Inventory is the stored inventory with this process's unsaved changes on top. Saving merges those with whatever
 // another run stored meanwhile, so neither loses an object. It is safe for concurrent use.
 type Inventory struct {
-	secrets  *secrets
+	store    Store
 	readOnly bool
 
 	// io orders reads and writes of the Secrets. mu is never held during one.
@@ -28,49 +26,46 @@ type Inventory struct {
 	// written has the resourceVersions of this process's latest writes of the head Secret. io guards it.
 	written []string
 
-	// checking lets one call of RefreshSince ask at a time, and guards checked, when the last one began to.
+	// checking admits one call of RefreshSince at a time. It guards checked, which is when the last refresh began.
 	checking chan struct{}
 	checked  time.Time
 
 	mu       sync.RWMutex
-	head     head
+	head     Head
 	stored   contents
 	current  contents
 	modified map[object.ID]struct{}
 }
 
-// Open returns the inventory of a set. It makes no request. A read-only inventory keeps its changes in memory.
-func Open(client *cluster.Client, namespace, name string, readOnly bool) *Inventory {
+// Open returns the inventory in a store. It makes no request. A read-only inventory keeps its changes in memory.
+func Open(store Store, readOnly bool) *Inventory {
 	inventory := InMemory()
-	inventory.secrets = &secrets{cluster: client, namespace: namespace, name: name}
+	inventory.store = store
 	inventory.readOnly = readOnly
 	return inventory
 }
 
 // InMemory returns an inventory that is never stored.
 func InMemory() *Inventory {
-	return &Inventory{readOnly: true, checking: make(chan struct{}, 1), current: contents{records: map[object.ID]Record{}}, modified: map[object.ID]struct{}{}}
+	return &Inventory{
+		readOnly: true, checking: make(chan struct{}, 1),
+		current: contents{records: map[object.ID]Record{}}, modified: map[object.ID]struct{}{},
+	}
 }
-
-// Ref addresses the head Secret.
-func (inv *Inventory) Ref() cluster.Ref { return inv.secrets.headRef() }
 
 // Head returns the head Secret without its data, or nil if there is none. The caller must not change it.
 func (inv *Inventory) Head() *unstructured.Unstructured {
 	inv.mu.RLock()
 	defer inv.mu.RUnlock()
-	return inv.head.metadata
+	return inv.head.Metadata
 }
 
 // Refresh reads the stored inventory, if it has changed.
 func (inv *Inventory) Refresh(ctx context.Context) error {
 	if known := inv.Head(); known != nil {
-		latest, err := inv.secrets.cluster.GetMetadata(ctx, inv.Ref())
-		if err != nil {
-			return fmt.Errorf("cannot read the inventory, %s: %w", inv.secrets, err)
-		}
-		if latest != nil && latest.GetResourceVersion() == known.GetResourceVersion() {
-			return nil
+		version, err := inv.store.Version(ctx)
+		if err != nil || version == known.GetResourceVersion() {
+			return err
 		}
 	}
 	inv.io.Lock()
@@ -102,10 +97,10 @@ func (inv *Inventory) RefreshSince(ctx context.Context, since time.Time) error {
 func (inv *Inventory) Knows(resourceVersion string) bool {
 	inv.io.Lock() // It may be the write that is just finishing.
 	defer inv.io.Unlock()
-	return resourceVersion == inv.head.version() || slices.Contains(inv.written, resourceVersion)
+	return resourceVersion == inv.head.Version() || slices.Contains(inv.written, resourceVersion)
 }
 
-// ForgetWrites is for when the watch begins anew, and so has no news of earlier writes to bring.
+// ForgetWrites is called when the watch begins anew. A new watch does not deliver the earlier writes.
 func (inv *Inventory) ForgetWrites() {
 	inv.io.Lock()
 	defer inv.io.Unlock()
@@ -113,13 +108,19 @@ func (inv *Inventory) ForgetWrites() {
 }
 
 func (inv *Inventory) reload(ctx context.Context) error {
-	latest, latestHead, err := inv.secrets.load(ctx)
+	packed, latestHead, err := inv.store.Load(ctx)
 	if err != nil {
 		return err
 	}
+	var latest contents
+	if latestHead.Metadata != nil {
+		if latest, err = decode(packed); err != nil {
+			return inv.store.Damaged(err)
+		}
+	}
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	if latestHead.metadata == nil {
+	if latestHead.Metadata == nil {
 		// If it was deleted under a running daemon, the next save brings it back.
 		for id := range inv.current.records {
 			inv.modified[id] = struct{}{}
@@ -183,22 +184,6 @@ func (inv *Inventory) Revisions() Revisions {
 // Revision returns the revision in force.
 func (inv *Inventory) Revision() string { return inv.Revisions().Revision }
 
-// SetRevision names a revision that was applied in full as the one in force.
-func (inv *Inventory) SetRevision(revision string) {
-	inv.Advance(inv.Revision(), Revisions{Revision: revision})
-}
-
-// Advance changes where the set stands, and reports whether it did. It does not once another run has replaced from.
-func (inv *Inventory) Advance(from string, to Revisions) bool {
-	inv.mu.Lock()
-	defer inv.mu.Unlock()
-	if inv.current.Revision != from {
-		return false
-	}
-	inv.current.Revisions = to
-	return true
-}
-
 const (
 	saveAttempts = 20
 	// rememberedWrites is more than a watch lags behind.
@@ -212,13 +197,20 @@ func (inv *Inventory) Save(ctx context.Context) error {
 	}
 	inv.io.Lock()
 	defer inv.io.Unlock()
-	for attempt := 1; ; attempt++ {
-		err := inv.store(ctx)
-		if !errors.Is(err, errOvertaken) || attempt == saveAttempts {
+	return inv.despiteConflicts(ctx, func() error { return inv.write(ctx, nil) })
+}
+
+// despiteConflicts calls attempt again, on what another run has stored, for as long as that run gets there first.
+func (inv *Inventory) despiteConflicts(ctx context.Context, attempt func() error) error {
+	for count := 1; ; count++ {
+		err := attempt()
+		if !errors.Is(err, ErrConflict) || count == saveAttempts {
 			return err
 		}
-		if err := cluster.Sleep(ctx, wait.Jitter(10*time.Millisecond, float64(attempt))); err != nil {
-			return err
+		select {
+		case <-time.After(wait.Jitter(10*time.Millisecond, float64(count))):
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 		if err := inv.reload(ctx); err != nil {
 			return err
@@ -226,12 +218,12 @@ func (inv *Inventory) Save(ctx context.Context) error {
 	}
 }
 
-func (inv *Inventory) store(ctx context.Context) error {
+// write stores the unsaved changes, and those of draft, which may be nil. The caller holds io.
+func (inv *Inventory) write(ctx context.Context, draft *Draft) error {
 	inv.mu.Lock()
-	maps.DeleteFunc(inv.modified, func(id object.ID, _ struct{}) bool {
-		return reflect.DeepEqual(inv.current.records[id], inv.stored.records[id])
-	})
-	if len(inv.modified) == 0 && inv.current.Revisions == inv.stored.Revisions && reflect.DeepEqual(inv.current.history, inv.stored.history) {
+	inv.keepModified(inv.stored)
+	unchanged := inv.current.Revisions == inv.stored.Revisions && reflect.DeepEqual(inv.current.history, inv.stored.history)
+	if unchanged && len(inv.modified) == 0 && draft == nil {
 		inv.mu.Unlock()
 		return nil
 	}
@@ -239,19 +231,34 @@ func (inv *Inventory) store(ctx context.Context) error {
 	previous := inv.head
 	inv.mu.Unlock()
 
-	stored, err := inv.secrets.store(ctx, next, previous)
+	if draft != nil {
+		draft.applyTo(&next)
+	}
+	packed, err := encode(next)
+	if err != nil {
+		return err
+	}
+	head, err := inv.store.Replace(ctx, packed, previous)
 	if err != nil {
 		return err
 	}
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
+	if draft != nil {
+		draft.applyTo(&inv.current)
+	}
 	inv.stored = next
-	inv.head = stored
-	inv.written = append(inv.written[max(0, len(inv.written)-rememberedWrites):], stored.version())
-	maps.DeleteFunc(inv.modified, func(id object.ID, _ struct{}) bool {
-		return reflect.DeepEqual(inv.current.records[id], next.records[id])
-	})
+	inv.head = head
+	inv.written = append(inv.written[max(0, len(inv.written)-rememberedWrites):], head.Version())
+	inv.keepModified(next)
 	return nil
+}
+
+// keepModified leaves in modified only the records that differ from stored. The caller holds mu.
+func (inv *Inventory) keepModified(stored contents) {
+	maps.DeleteFunc(inv.modified, func(id object.ID, _ struct{}) bool {
+		return reflect.DeepEqual(inv.current.records[id], stored.records[id])
+	})
 }
 
 // Remove deletes the inventory if it has no record, and reports whether there is none now. One that another run has
@@ -262,14 +269,14 @@ func (inv *Inventory) Remove(ctx context.Context) (removed bool, err error) {
 	if inv.readOnly || len(inv.All()) > 0 {
 		return false, nil
 	}
-	if err := inv.secrets.remove(ctx, inv.head); errors.Is(err, errOvertaken) {
+	if err := inv.store.Remove(ctx, inv.head); errors.Is(err, ErrConflict) {
 		return false, nil
 	} else if err != nil {
 		return false, err
 	}
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	inv.head = head{}
+	inv.head = Head{}
 	inv.stored = contents{}
 	inv.current.Revisions = Revisions{}
 	inv.current.history = nil

@@ -11,10 +11,10 @@ import (
 func merge(base, ours, theirs contents, modified map[object.ID]struct{}) contents {
 	merged := contents{Revisions: theirs.Revisions, records: maps.Clone(theirs.records), history: mergeHistory(base.history, ours.history, theirs.history)}
 	// What this run says of its own revision is void once another run has begun a different one.
-	if ours.Revision != base.Revision || ours.Revision == theirs.Revision && ours.Revisions != base.Revisions {
+	if ours.rollout() != base.rollout() || (ours.rollout() == theirs.rollout() && ours.Revisions != base.Revisions) {
 		merged.Revisions = ours.Revisions
 	}
-	overtaken := merged.Revision != ours.Revision
+	overtaken := merged.rollout() != ours.rollout()
 	for id := range modified {
 		was := base.records[id]
 		our, weHave := ours.records[id]
@@ -32,7 +32,7 @@ func merge(base, ours, theirs contents, modified map[object.ID]struct{}) content
 }
 
 // mergeRecord takes each part of a record from the run that changed it, or from the other run if both did.
-// overtaken is set if that run has begun another revision.
+// overtaken is set if that run has begun another revision. Run is never merged, as only a transaction changes it.
 func mergeRecord(base, ours, theirs Record, overtaken bool) Record {
 	merged := theirs
 	merged.Applied = pick(base.Applied, ours.Applied, theirs.Applied)
@@ -41,11 +41,10 @@ func mergeRecord(base, ours, theirs Record, overtaken bool) Record {
 	}
 	merged.Deploying = pick(base.Deploying, ours.Deploying, theirs.Deploying)
 	if overtaken && theirs.Deploying {
-		merged.Deploying = true // It found the mark set, and relies on it.
+		merged.Deploying = true // The other run found the mark set, and relies on it.
 	}
 	merged.Protected = pick(base.Protected, ours.Protected, theirs.Protected)
 	merged.Place = pick(base.Place, ours.Place, theirs.Place)
-	merged.Run = pick(base.Run, ours.Run, theirs.Run)
 	merged.Pause = pick(base.Pause, ours.Pause, theirs.Pause)
 	merged.DriftedSince = pick(base.DriftedSince, ours.DriftedSince, theirs.DriftedSince)
 	// Drift was from a manifest, and ends with it.

@@ -1,6 +1,8 @@
 package inventory
 
 import (
+	"cmp"
+	"fmt"
 	"regexp"
 	"strings"
 	"time"
@@ -9,6 +11,7 @@ import (
 // Revisions says where the set as a whole stands.
 type Revisions struct {
 	Revision string `json:"revision"`
+	Identity
 	// Earlier is the last revision that was applied in full, while the one in force is not.
 	Earlier string `json:"earlier,omitempty"`
 	// Underway is set until a run has either completed the revision in force or seen the server refuse part of it.
@@ -21,6 +24,26 @@ type Revisions struct {
 	// Former is where the set came from before, for as long as objects from there await pruning.
 	Former Former `json:"former,omitzero"`
 }
+
+// Identity says what a revision rendered, whichever commit it came from. It is empty in the inventories of earlier releases.
+type Identity struct {
+	// Inputs is a digest of the files that were read, the values and the flags.
+	// It covers neither the commit nor anything from the cluster.
+	Inputs string `json:"inputs,omitempty"`
+	// Content is a digest of the manifests. Two revisions with the same content are one rollout.
+	Content string `json:"content,omitempty"`
+}
+
+// Has reports whether a revision is the one in force. Only an inventory of an earlier release goes by its name.
+func (r Revisions) Has(name string, identity Identity) bool {
+	if r.Content == "" {
+		return r.Revision == name
+	}
+	return r.Content == identity.Content
+}
+
+// rollout tells one rollout from another.
+func (r Revisions) rollout() string { return cmp.Or(r.Content, r.Revision) }
 
 // Origin is where a revision came from. It is empty in the inventories of earlier releases.
 type Origin struct {
@@ -48,4 +71,9 @@ var spelling = regexp.MustCompile(`^[a-z+]+://|(\.git)?/*$`)
 // repository leaves out what differs between two ways to write one address.
 func repository(source string) string {
 	return strings.ReplaceAll(spelling.ReplaceAllString(source, ""), ":", "/")
+}
+
+// Superseded returns the error of a run that finds another revision in force than its own.
+func Superseded(stored Revisions) error {
+	return fmt.Errorf("another run of this set has begun to apply revision %s; the rest, and pruning, is left to it", stored.Revision)
 }

@@ -1,4 +1,4 @@
-// Package inventory remembers what a set applied, in Secrets. docs/inventory.md describes the format.
+// Package inventory remembers what a set applied. docs/inventory.md describes the format. All I/O is a Store's.
 package inventory
 
 import (
@@ -39,6 +39,8 @@ type Applied struct {
 // Place is where the manifest was last seen.
 type Place struct {
 	File string `json:"file,omitempty"`
+	// Inputs are those of the last revision that had the manifest.
+	Inputs string `json:"inputs,omitempty"`
 	// Cluttered is set if that file had a document that is no manifest, too.
 	Cluttered bool `json:"cluttered,omitempty"`
 	// Hook is set if the object is one.
@@ -55,16 +57,39 @@ type Rank struct {
 	Depth int `json:"depth,omitempty"`
 }
 
-// Run is how far a hook has come, or a Job that is waited for. It is kept until the rollout is complete.
+// Run is how far a hook or a Job has come. Only a transaction that is stored at once may change it.
 type Run struct {
-	// Rollout is a digest of the manifests that a hook runs for.
+	// Rollout is what it runs for: the revision's content for a hook, and its own manifest's digest for a Job.
+	// It stays after a success, so that a slower run of the same rollout does not start it again.
 	Rollout string `json:"rollout,omitempty"`
 	// Due has the phases in which it has yet to succeed.
 	Due []object.Phase `json:"due,omitempty"`
-	// Spent is the object of an earlier run, whose result says nothing of the one that is due.
+	// Claim is set from just before its object is created until Started names that object.
+	Claim Claim `json:"claim,omitzero"`
+	// Started is the object that is running for the first phase that is due.
+	Started types.UID `json:"started,omitempty"`
+	// Spent is the object of an earlier try, whose result says nothing of the one that is due.
 	Spent types.UID `json:"spent,omitempty"`
-	// Failure is why that run failed, if it did.
-	Failure string `json:"failure,omitempty"`
+	// Failure is why the last try failed. Failures counts the tries that failed in a row, the last at FailedAt.
+	Failure  string    `json:"failure,omitempty"`
+	Failures int       `json:"failures,omitempty"`
+	FailedAt time.Time `json:"failedAt,omitzero"`
+	// FailedRollout is the content of the revision for whose failure a SyncFail hook was started.
+	FailedRollout string `json:"failedRollout,omitempty"`
+}
+
+// IsZero reports whether nothing is on record.
+func (r Run) IsZero() bool {
+	return r.Rollout == "" && len(r.Due) == 0 && r.Spent == "" && r.Claim == Claim{} && r.FailedRollout == ""
+}
+
+// Claim keeps other runs from starting a hook or a Job.
+type Claim struct {
+	// By is a random name of the process.
+	By    string    `json:"by,omitempty"`
+	Until time.Time `json:"until,omitzero"`
+	// Void is set once another rollout has begun. What the claim's holder creates does not count for that.
+	Void bool `json:"void,omitempty"`
 }
 
 // Pause keeps a pause in force when the object that carried it is deleted, or a write drops its annotation by the way.

@@ -98,3 +98,11 @@ func (m Meta) IdleHook() string {
 		return fmt.Sprintf("Argo CD does not create it in a sync, as its hook is %s; remove %s to have it applied", hook.Events, ArgoHookKey)
 	}
 }
+
+// ActiveHook returns the settings of a hook that rollouts run, or nil.
+func (m Meta) ActiveHook() *Hook {
+	if m.IdleHook() != "" {
+		return nil
+	}
+	return m.Hook()
+}

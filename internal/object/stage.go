@@ -74,3 +74,9 @@ func StageOf(kind schema.GroupKind) Stage {
 	}
 	return StageRest
 }
+
+// ReplacesPods reports whether an object of this kind may keep old Pods running until its new ones are ready.
+// Any custom resource may.
+func ReplacesPods(kind schema.GroupKind) bool {
+	return kind.Group == StatefulSet.Group || (!IsBuiltIn(kind.Group) && kind != CRD)
+}

@@ -1,99 +1,170 @@
-// Package pace bounds the work in flight, in such a way that what is stuck does not hold up the rest.
+// Package pace bounds the work in flight, in such a way that work which hangs does not hold up the rest.
 package pace
 
 import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 )
 
-// Slots admits a limited number of holders, in the order of asking. If others wait and for patience no slot has been
-// given back, the holders are taken to be stuck and count no more. So the limit binds for as long as some of
-// the work keeps ending. If none does, that many more are admitted each time.
-type Slots struct {
-	patience time.Duration
+// Lane says what a piece of work could hang together with. An empty field groups it with nothing.
+type Lane struct{ Set, Namespace, Kind string }
 
+// Slots admits a fixed number of holders. One lane may hold only a share of the slots, and one namespace, kind or set
+// only a larger share, so that a hung webhook leaves slots to the others. Lanes take turns.
+type Slots struct {
 	mu    sync.Mutex
 	limit int
 	held  int
-	// round changes when the holders are written off.
-	round    int
-	waiting  []chan int
-	watchdog *time.Timer
+	// heldBy counts the holders of each share.
+	heldBy map[share]int
+	// waiting has the queue of each lane, and turns those lanes in the order of their turns.
+	waiting map[Lane][]*waiter
+	turns   []Lane
 }
+
+// share is a group of lanes. Its breadth is 0 for one lane, 1 for a namespace or a kind, and 2 for a set.
+type share struct {
+	Lane
+	breadth int
+}
+
+func (l Lane) shares() []share {
+	all := []share{{l, 0}, {Lane{Namespace: l.Namespace}, 1}, {Lane{Kind: l.Kind}, 1}, {Lane{Set: l.Set}, 2}}
+	return slices.DeleteFunc(all, func(s share) bool { return s.Lane == Lane{} })
+}
+
+// waiter is told, with the lock held, that it has a slot.
+type waiter struct{ admit func() }
 
 // NewSlots returns limit free slots.
-func NewSlots(limit int, patience time.Duration) *Slots {
-	s := &Slots{limit: limit, patience: patience}
-	s.watchdog = time.AfterFunc(time.Hour, s.writeOff)
-	s.watchdog.Stop()
-	return s
+func NewSlots(limit int) *Slots {
+	return &Slots{limit: limit, heldBy: map[share]int{}, waiting: map[Lane][]*waiter{}}
 }
 
-// Acquire waits for a slot. Call release once.
-func (s *Slots) Acquire(ctx context.Context) (release func(), err error) {
-	granted := make(chan int, 1)
-	s.mu.Lock()
-	s.waiting = append(s.waiting, granted)
-	if len(s.waiting) == 1 {
-		s.admit()
-	}
-	s.mu.Unlock()
+// most returns how many slots a share may hold. Each breadth leaves a sixteenth more to others than the next.
+func (s *Slots) most(breadth int) int {
+	spare := max(1, s.limit/16)
+	return max(s.limit-(3-breadth)*spare, max(1, s.limit/2)+breadth)
+}
+
+// Acquire waits for a slot, which Release gives back.
+func (s *Slots) Acquire(ctx context.Context, lane Lane) error {
+	admitted := make(chan struct{})
+	w := &waiter{func() { close(admitted) }}
+	s.enqueue(lane, w, false)
 	select {
-	case round := <-granted:
-		return func() { s.release(round) }, nil
+	case <-admitted:
+		return nil
 	case <-ctx.Done():
-		s.withdraw(granted)
-		return nil, ctx.Err()
+		if !s.withdraw(lane, w) {
+			s.Release(lane)
+		}
+		return ctx.Err()
 	}
 }
 
-func (s *Slots) withdraw(granted chan int) {
-	s.mu.Lock()
-	s.waiting = slices.DeleteFunc(s.waiting, func(other chan int) bool { return other == granted })
-	s.mu.Unlock()
-	select {
-	case round := <-granted:
-		s.release(round)
-	default:
+// Go calls work in a goroutine of its own once there is a slot. Until then the work costs no goroutine.
+// The context that work gets is ctx, and allows Aside.
+func (s *Slots) Go(ctx context.Context, lane Lane, work func(context.Context)) {
+	run := func() {
+		defer s.Release(lane)
+		work(context.WithValue(ctx, holderKey{}, holder{s, lane}))
 	}
+	s.enqueue(lane, &waiter{func() { go run() }}, false)
 }
 
-func (s *Slots) release(round int) {
+type holderKey struct{}
+
+type holder struct {
+	slots *Slots
+	lane  Lane
+}
+
+// Aside calls wait without the slot that ctx has from Go, if it has one. It is for a wait that is no load on the cluster.
+func Aside(ctx context.Context, wait func()) {
+	if h, holds := ctx.Value(holderKey{}).(holder); holds {
+		h.slots.Release(h.lane)
+		defer func() {
+			admitted := make(chan struct{})
+			h.slots.enqueue(h.lane, &waiter{func() { close(admitted) }}, true)
+			<-admitted
+		}()
+	}
+	wait()
+}
+
+func (s *Slots) enqueue(lane Lane, w *waiter, first bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if round == s.round {
-		s.held--
-		s.admit()
+	queue, hasTurn := s.waiting[lane]
+	if !hasTurn {
+		s.turns = append(s.turns, lane)
 	}
+	place := len(queue)
+	if first {
+		place = 0
+	}
+	s.waiting[lane] = slices.Insert(queue, place, w)
+	s.admit()
 }
 
-func (s *Slots) writeOff() {
+// withdraw reports whether w was still waiting.
+func (s *Slots) withdraw(lane Lane, w *waiter) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.waiting) > 0 {
-		s.round++
-		s.held = 0
-		s.admit()
+	place := slices.Index(s.waiting[lane], w)
+	if place >= 0 {
+		s.waiting[lane] = slices.Delete(s.waiting[lane], place, place+1)
+	}
+	return place >= 0
+}
+
+// Release gives a slot back.
+func (s *Slots) Release(lane Lane) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.count(lane, -1)
+	s.admit()
+}
+
+func (s *Slots) count(lane Lane, change int) {
+	s.held += change
+	for _, part := range lane.shares() {
+		s.heldBy[part] += change
+		if s.heldBy[part] == 0 {
+			delete(s.heldBy, part)
+		}
 	}
 }
 
-// admit is called with mu held.
+func (s *Slots) hasRoom(lane Lane) bool {
+	return !slices.ContainsFunc(lane.shares(), func(part share) bool { return s.heldBy[part] >= s.most(part.breadth) })
+}
+
+// admit hands out the free slots. The caller holds mu.
 func (s *Slots) admit() {
-	for len(s.waiting) > 0 && s.held < s.limit {
-		s.waiting[0] <- s.round
-		s.waiting = s.waiting[1:]
-		s.held++
-	}
-	if len(s.waiting) > 0 {
-		s.watchdog.Reset(s.patience)
-	} else {
-		s.watchdog.Stop()
+	for s.held < s.limit {
+		turn := slices.IndexFunc(s.turns, s.hasRoom)
+		if turn < 0 {
+			return
+		}
+		lane := s.turns[turn]
+		s.turns = slices.Delete(s.turns, turn, turn+1)
+		queue := s.waiting[lane]
+		delete(s.waiting, lane)
+		if len(queue) > 1 {
+			s.waiting[lane] = queue[1:]
+			s.turns = append(s.turns, lane)
+		}
+		if len(queue) > 0 {
+			s.count(lane, 1)
+			queue[0].admit()
+		}
 	}
 }
 
-// SetLimit holds for those that have yet to be admitted.
+// SetLimit changes the limit for those that have yet to be admitted.
 func (s *Slots) SetLimit(limit int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -101,7 +172,7 @@ func (s *Slots) SetLimit(limit int) {
 	s.admit()
 }
 
-// Held returns the number of holders that count.
+// Held returns the number of holders.
 func (s *Slots) Held() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -6,16 +6,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
 // link reads what each object depends on, and refuses an order that cannot be kept.
-func (o *Order) link(snap *desired.Snapshot) error {
+func (o *Order) link(catalog object.Catalog) error {
 	o.Needs = map[object.ID][]object.ID{}
 	var faults []error
-	for _, m := range snap.Manifests {
-		if err := o.readNeeds(snap, m); err != nil {
+	for _, m := range catalog.Manifests {
+		if err := o.readNeeds(catalog, m); err != nil {
 			faults = append(faults, fmt.Errorf("%s: %s: %w", m.Origin, m.ID, err))
 		}
 	}
@@ -23,23 +22,23 @@ func (o *Order) link(snap *desired.Snapshot) error {
 		return err
 	}
 	// What lives in a Namespace or CRD that waits must wait too.
-	for _, m := range snap.Manifests {
-		for _, home := range homesOf(snap, m) {
+	for _, m := range catalog.Manifests {
+		for _, home := range homesOf(catalog, m) {
 			if len(o.Needs[home]) > 0 {
 				o.Needs[m.ID] = append(o.Needs[m.ID], home)
 			}
 		}
 	}
 	o.depth = map[object.ID]int{}
-	for _, m := range snap.Manifests {
+	for _, m := range catalog.Manifests {
 		if cycle := o.measure(m.ID, nil); cycle != nil {
-			return fmt.Errorf("%s: %s forms a cycle: %s; remove one of its links", snap.ByID[cycle[0]].Origin, object.DependsOnKey, joined(cycle, " -> "))
+			return fmt.Errorf("%s: %s forms a cycle: %s; remove one of its links", catalog.ByID[cycle[0]].Origin, object.DependsOnKey, joined(cycle, " -> "))
 		}
 	}
 	return nil
 }
 
-func (o *Order) readNeeds(snap *desired.Snapshot, m *object.Manifest) error {
+func (o *Order) readNeeds(catalog object.Catalog, m *object.Manifest) error {
 	own, placed := o.first[m.ID]
 	if !placed {
 		return nil
@@ -55,7 +54,7 @@ func (o *Order) readNeeds(snap *desired.Snapshot, m *object.Manifest) error {
 		if o.first[need] > own {
 			return fmt.Errorf("it depends on %s, which is in a later wave, so that the two form a cycle; change a wave, or %s", need, object.DependsOnKey)
 		}
-		if snap.ByID[need] != nil && snap.ByID[need].IdleHook() != "" {
+		if catalog.ByID[need] != nil && catalog.ByID[need].IdleHook() != "" {
 			return fmt.Errorf("it depends on %s, a hook that never runs; take that out of %s", need, object.DependsOnKey)
 		}
 		o.Needs[m.ID] = append(o.Needs[m.ID], need)

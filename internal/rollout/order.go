@@ -9,9 +9,6 @@ import (
 	"strconv"
 	"strings"
 
-	"k8s.io/client-go/kubernetes/scheme"
-
-	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
@@ -21,9 +18,9 @@ type Order struct {
 	Waves []Wave
 	// Needs has what each object depends on, which may be outside the source.
 	Needs map[object.ID][]object.ID
-	// Content is a digest of all manifests. Two revisions with the same are the same rollout.
-	Content string
 
+	// formerContent is the digest by which an earlier release told one rollout from another.
+	formerContent string
 	// first is the index of each object's first wave, and depth the length of its chain of dependencies.
 	first, depth map[object.ID]int
 	// awaited has the objects that some other waits for.
@@ -62,28 +59,28 @@ func hasOrderKey(m *object.Manifest) bool {
 	return slices.ContainsFunc(orderKeys, func(key string) bool { return m.Value(key) != "" }) && m.IdleHook() == ""
 }
 
-// Arrange reads the order of a snapshot. The error joins all faults that it finds.
-func Arrange(snap *desired.Snapshot) (Order, error) {
-	if !slices.ContainsFunc(snap.Manifests, hasOrderKey) {
+// Arrange reads the order of a revision. The error joins all faults that it finds.
+func Arrange(catalog object.Catalog) (Order, error) {
+	if !slices.ContainsFunc(catalog.Manifests, hasOrderKey) {
 		return Order{}, nil
 	}
 	slots := map[object.ID][]slot{}
 	var digests []string
 	var faults []error
-	for _, m := range snap.Manifests {
+	for _, m := range catalog.Manifests {
 		var err error
 		if slots[m.ID], err = slotsOf(m); err != nil {
 			faults = append(faults, fmt.Errorf("%s: %s: %w", m.Origin, m.ID, err))
 		}
 		digests = append(digests, m.Namespace+m.Digest)
 	}
-	hoistHomes(snap, slots)
-	order := fill(snap, slots)
-	order.Content = object.Digest(digests)
+	hoistHomes(catalog, slots)
+	order := fill(catalog, slots)
+	order.formerContent = object.Digest(digests)
 	if err := errors.Join(faults...); err != nil {
 		return Order{}, err
 	}
-	if err := order.link(snap); err != nil {
+	if err := order.link(catalog); err != nil {
 		return Order{}, err
 	}
 	return order, nil
@@ -119,16 +116,15 @@ func slotsOf(m *object.Manifest) ([]slot, error) {
 	return slots, nil
 }
 
-// homesOf returns the Namespace and the CRD of an object, as far as the snapshot has them as ordinary objects.
-func homesOf(snap *desired.Snapshot, m *object.Manifest) []object.ID {
-	homes := []object.ID{{Kind: object.Namespace.Kind, Name: m.Namespace}, snap.Defined[m.GroupKind()].CRD}
-	return slices.DeleteFunc(homes, func(id object.ID) bool { return snap.ByID[id] == nil || snap.ByID[id].Hook() != nil })
+// homesOf returns the Namespace and the CRD of an object, as far as the revision has them as ordinary objects.
+func homesOf(catalog object.Catalog, m *object.Manifest) []object.ID {
+	return slices.DeleteFunc(catalog.HomesOf(m), func(id object.ID) bool { return catalog.ByID[id] == nil || catalog.ByID[id].Hook() != nil })
 }
 
 // hoistHomes moves each Namespace and CRD to the first wave that needs it, which could never be written otherwise.
-func hoistHomes(snap *desired.Snapshot, slots map[object.ID][]slot) {
-	for _, m := range snap.Manifests {
-		for _, home := range homesOf(snap, m) {
+func hoistHomes(catalog object.Catalog, slots map[object.ID][]slot) {
+	for _, m := range catalog.Manifests {
+		for _, home := range homesOf(catalog, m) {
 			if own := slots[m.ID]; len(own) > 0 && len(slots[home]) > 0 && own[0].compare(slots[home][0]) < 0 {
 				slots[home] = own[:1]
 			}
@@ -136,9 +132,9 @@ func hoistHomes(snap *desired.Snapshot, slots map[object.ID][]slot) {
 	}
 }
 
-func fill(snap *desired.Snapshot, slots map[object.ID][]slot) Order {
+func fill(catalog object.Catalog, slots map[object.ID][]slot) Order {
 	members := map[slot][]object.ID{}
-	for _, m := range snap.Manifests {
+	for _, m := range catalog.Manifests {
 		for _, at := range slots[m.ID] {
 			members[at] = append(members[at], m.ID)
 		}
@@ -184,8 +180,8 @@ func (o Order) WaveOf(id object.ID) (Wave, bool) {
 // IsAwaited reports whether some other object is written only once this one is ready.
 func (o Order) IsAwaited(id object.ID) bool { return o.awaited[id] }
 
-// HasPredecessor reports whether matches holds for an object that was put before this one so that it can be written.
-// Hooks that merely run before all others are none: a refusal of those others is to keep them from running.
+// HasPredecessor reports whether matches holds for a dependency of the object, or for an object of an earlier wave.
+// PreSync hooks do not count for an ordinary object, as its refusal must keep them from running.
 func (o Order) HasPredecessor(id object.ID, matches func(object.ID) bool) bool {
 	own, _ := o.WaveOf(id)
 	return slices.ContainsFunc(o.Needs[id], matches) || slices.ContainsFunc(o.Waves[:o.first[id]], func(wave Wave) bool {
@@ -209,7 +205,7 @@ func ComparePruning(a, b inventory.Record) int {
 		stage := object.StageOf(record.GroupKind())
 		// Custom resources go before the operator that must finalize them, and CRDs before Namespaces.
 		custom := 1
-		if scheme.Scheme.IsGroupRegistered(record.Group) {
+		if object.IsBuiltIn(record.Group) {
 			custom = 0
 		}
 		if kind := record.GroupKind(); kind == object.Namespace || kind == object.CRD {

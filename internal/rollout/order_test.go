@@ -7,9 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -17,8 +14,8 @@ import (
 
 type keys = map[string]string
 
-func annotated(objects map[string]keys) *desired.Snapshot {
-	snap := &desired.Snapshot{ByID: map[object.ID]*object.Manifest{}}
+func annotated(objects map[string]keys) object.Catalog {
+	snap := object.Catalog{ByID: map[object.ID]*object.Manifest{}}
 	for name, annotations := range objects {
 		snap.ByID[id(name)] = &object.Manifest{ID: id(name), Meta: object.Meta{Annotations: annotations}}
 		snap.Manifests = append(snap.Manifests, snap.ByID[id(name)])
@@ -111,28 +108,4 @@ func TestGate(t *testing.T) {
 			t.Errorf("%s: %+v", ways, got)
 		}
 	}
-}
-
-func TestHookRunsOnceInEachPhaseOfARollout(t *testing.T) {
-	hook := object.Meta{Annotations: keys{object.ArgoHookKey: "PreSync,PostSync"}}.Hook()
-	var record inventory.Record
-	expect := func(when string, live types.UID, due int, started bool) {
-		t.Helper()
-		if len(record.Run.Due) != due || IsStarted(record, live, false) != started {
-			t.Fatalf("%s: %+v", when, record.Run)
-		}
-	}
-	record = Schedule(hook, record, "old", Occasion{Content: "1"})
-	expect("nothing is written", "old", 0, false)
-	record = Schedule(hook, record, "old", Occasion{Content: "1", Writes: true})
-	expect("a manifest changes", "old", 2, false)
-	expect("it is created", "first", 2, true)
-	record.Run = Ended(record.Run, "first", health.Failed.Because("why"))
-	record = Schedule(hook, record, "first", Occasion{Content: "1"})
-	expect("it has failed", "first", 2, false)
-	record.Run = Ended(record.Run, "second", health.Health{})
-	record = Schedule(hook, record, "second", Occasion{Content: "1", Writes: true})
-	expect("a later run goes on", "second", 1, false)
-	record = Schedule(hook, record, "second", Occasion{Content: "2", Writes: true})
-	expect("a newer revision comes", "second", 2, false)
 }

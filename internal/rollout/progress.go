@@ -1,21 +1,20 @@
-// Package rollout says how far a revision has come, and which manifest each object stands at meanwhile. It does no I/O.
 package rollout
 
 import (
 	"cmp"
-	"maps"
+	"slices"
 	"time"
 
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
-// State is where a pass has taken its revision.
-type State int
+// Status is where a pass has taken its revision.
+type Status int
 
 const (
 	// Validating means that nothing is written yet.
-	Validating State = iota
+	Validating Status = iota
 	// Guarding means that the pass only corrects drift.
 	Guarding
 	// Refused means that the revision did not come into force, as some deployment could be foreseen to fail.
@@ -36,28 +35,25 @@ const (
 
 // Progress is one pass's account of its revision. Its methods return the next value.
 type Progress struct {
-	State State
+	Status Status
 	// target is what the inventory is to say once the revision is complete.
 	target inventory.Revisions
 	before inventory.Revisions
 	// marked has the objects that this pass, and none before it, marked as being deployed or pruned.
-	marked map[object.ID]bool
+	marked []object.ID
 	// installing is set in a set's first rollout, and gate says why the revision is Gated.
 	installing bool
 	gate       string
 }
 
 // Of returns the progress of a revision that is to be deployed.
-func Of(revision string, origin inventory.Origin) Progress {
-	return Progress{State: Validating, target: inventory.Revisions{Revision: revision, Origin: origin}}
+func Of(revision string, identity inventory.Identity, origin inventory.Origin) Progress {
+	return Progress{Status: Validating, target: inventory.Revisions{Revision: revision, Identity: identity, Origin: origin}}
 }
 
-// Guard returns the progress of a pass that deploys and prunes nothing.
-func Guard() Progress { return Progress{State: Guarding} }
-
 // Begin puts the revision in force in place of before, when the set has size objects.
-func (p Progress) Begin(before inventory.Revisions, marked map[object.ID]bool, size int, now time.Time) Progress {
-	if p.State != Validating {
+func (p Progress) Begin(before inventory.Revisions, size int, installing bool, now time.Time) Progress {
+	if p.Status != Validating {
 		return p
 	}
 	target := p.target
@@ -70,28 +66,19 @@ func (p Progress) Begin(before inventory.Revisions, marked map[object.ID]bool, s
 	if moved && target.Former == (inventory.Former{}) {
 		target.Former = inventory.Former{Origin: before.Origin, Objects: size}
 	}
-	return Progress{State: Writing, target: target, before: before, marked: marked, installing: p.installing}
-}
-
-// Installing notes that this is the set's first rollout.
-func (p Progress) Installing() Progress {
-	p.installing = true
-	return p
+	return Progress{Status: Writing, target: target, before: before, installing: installing}
 }
 
 // Marking notes that more objects are marked.
-func (p Progress) Marking(more map[object.ID]bool) Progress {
-	all := make(map[object.ID]bool, len(p.marked)+len(more))
-	maps.Copy(all, p.marked)
-	maps.Copy(all, more)
-	p.marked = all
+func (p Progress) Marking(more []object.ID) Progress {
+	p.marked = slices.Concat(p.marked, more)
 	return p
 }
 
 // Shut withholds the deployments that remain, for this reason.
 func (p Progress) Shut(reason string) Progress {
-	if p.State == Writing {
-		p.State = Gated
+	if p.Status == Writing {
+		p.Status = Gated
 		p.gate = reason
 	}
 	return p
@@ -99,7 +86,7 @@ func (p Progress) Shut(reason string) Progress {
 
 // IsShort reports whether the revision is in force, and has ended short of some objects.
 func (p Progress) IsShort() bool {
-	return p.State == Gated || p.State == Halfway || p.State == Interrupted
+	return p.Status == Gated || p.Status == Halfway || p.Status == Interrupted
 }
 
 // Pruned notes that what a former source left is pruned, or within a limit that the user has set.
@@ -110,14 +97,14 @@ func (p Progress) Pruned() Progress {
 
 // Refuse gives the revision up before any of it is written.
 func (p Progress) Refuse() Progress {
-	p.State = Refused
+	p.Status = Refused
 	return p
 }
 
 // Stop withholds the deployments that remain.
 func (p Progress) Stop() Progress {
-	if p.State == Writing {
-		p.State = Stopping
+	if p.Status == Writing {
+		p.Status = Stopping
 	}
 	return p
 }
@@ -141,35 +128,33 @@ const (
 	Broken
 )
 
-// Results has the objects whose manifest was to be deployed, and those that are held.
-type Results map[object.ID]Result
+// Tally has the objects whose manifest was to be deployed, and those that are held.
+type Tally map[object.ID]Result
 
 // End concludes the writing.
-func (p Progress) End(results Results) Progress {
-	if p.State != Writing && p.State != Stopping && p.State != Gated {
+func (p Progress) End(tally Tally) Progress {
+	if p.Status != Writing && p.Status != Stopping && p.Status != Gated {
 		return p
 	}
 	came := map[Result]bool{}
-	for _, result := range results {
+	for _, result := range tally {
 		came[result] = true
 	}
 	switch {
-	case p.State == Stopping, came[Rejected], came[Intact], came[Broken]:
-		p.State = Halfway
-	case p.State == Gated:
+	case p.Status == Stopping, came[Rejected], came[Intact], came[Broken]:
+		p.Status = Halfway
+	case p.Status == Gated:
 	case came[Unknown], came[Deferred]:
-		p.State = Interrupted
+		p.Status = Interrupted
 	default:
-		p.State = Complete
+		p.Status = Complete
 	}
 	return p
 }
 
 // Withholds says why a deployment is not made now, or "".
 func (p Progress) Withholds() string {
-	switch p.State {
-	case Guarding:
-		return "not applied, because of the errors in its revision"
+	switch p.Status {
 	case Refused:
 		return "nothing is written, because of the errors in this pass"
 	case Gated:
@@ -185,32 +170,38 @@ func (p Progress) Stored() inventory.Revisions {
 	unfinished := p.target
 	unfinished.Earlier = cmp.Or(p.before.Earlier, p.before.Revision)
 	unfinished.Installing = p.installing
-	switch p.State {
-	case Refused:
-		return p.before
+	switch p.Status {
 	case Complete:
 		return p.target
 	case Halfway:
 		return unfinished
 	}
 	// Another try at a revision that stands halfway does not make it any likelier to succeed.
-	unfinished.Underway = p.before.Revision != p.target.Revision || !StandsHalfway(p.before)
+	unfinished.Underway = !p.before.Has(p.target.Revision, p.target.Identity) || !StandsHalfway(p.before)
 	return unfinished
+}
+
+// StoredOver is Stored for an inventory that has this revision's content in force. Another run may have begun the same
+// content under a newer name, which then stays.
+func (p Progress) StoredOver(current inventory.Revisions) inventory.Revisions {
+	stored := p.Stored()
+	stored.Revision, stored.Identity, stored.Origin, stored.Time = current.Revision, current.Identity, current.Origin, current.Time
+	return stored
 }
 
 // Unmarks returns the objects that the revision has not reached, and that are to be guarded as last applied.
 // The mark of an earlier run stays unless the object shows that this run never wrote it either.
-func (p Progress) Unmarks(results Results) []object.ID {
-	if p.State == Complete {
+func (p Progress) Unmarks(tally Tally) []object.ID {
+	if p.Status == Complete {
 		return nil
 	}
 	var unreached []object.ID
-	for id := range p.marked {
-		if result := results[id]; result == Untried || result == Deferred || result == Rejected {
+	for _, id := range p.marked {
+		if result := tally[id]; result == Untried || result == Deferred || result == Rejected {
 			unreached = append(unreached, id)
 		}
 	}
-	for id, result := range results {
+	for id, result := range tally {
 		if result == Intact {
 			unreached = append(unreached, id)
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/inventory"
+	"github.com/trueup-gitops/trueup/internal/inventory/secrets"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/owner"
@@ -39,7 +40,7 @@ var (
 // New returns the set of this name, whose inventory is in the source's namespace.
 func New(name string, source *desired.Source, dryRun bool) *Set {
 	client := source.Planner.Cluster
-	return &Set{name: name, source: source, cluster: client, inventory: inventory.Open(client, source.Namespace, name, dryRun)}
+	return &Set{name: name, source: source, cluster: client, inventory: secrets.Open(client, source.Namespace, name, dryRun)}
 }
 
 // Labels returns the labels of a set's objects.
@@ -110,7 +111,7 @@ func (s *Set) Revisit(ctx context.Context, revision string) (*desired.Snapshot, 
 func (s *Set) Follow(ctx context.Context, changed func()) {
 	var pause string
 	var behind bool
-	s.cluster.Follow(ctx, cluster.Query{Ref: s.inventory.Ref(), MetadataOnly: true}, cluster.Follower{
+	s.cluster.Follow(ctx, cluster.Query{Ref: s.inventoryRef(), MetadataOnly: true}, cluster.Follower{
 		Listing: func() {
 			behind = true
 			s.inventory.ForgetWrites()
@@ -183,8 +184,10 @@ func (s *Set) Labelled(meta object.Meta) bool {
 
 // PauseCarrier returns the inventory's head Secret.
 func (s *Set) PauseCarrier() (cluster.Ref, *unstructured.Unstructured) {
-	return s.inventory.Ref(), s.inventory.Head()
+	return s.inventoryRef(), s.inventory.Head()
 }
+
+func (s *Set) inventoryRef() cluster.Ref { return secrets.Ref(s.source.Namespace, s.name) }
 
 // Refresh implements owner.Owner.
 func (s *Set) Refresh(ctx context.Context) error { return s.inventory.Refresh(ctx) }

@@ -17,6 +17,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/inventory"
+	"github.com/trueup-gitops/trueup/internal/inventory/secrets"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/ownership"
@@ -49,7 +50,7 @@ type found struct {
 func (r *reading) read(ctx context.Context) {
 	s := r.set
 	s.Pauses, s.Attention, s.Deploys = []Pause{}, []Attention{}, []inventory.Deploy{}
-	stored := inventory.Open(r.client, s.Namespace, s.Name, true)
+	stored := secrets.Open(r.client, s.Namespace, s.Name, true)
 	if err := stored.Refresh(ctx); err != nil || stored.Head() == nil {
 		s.Error = fmt.Sprint(cmp.Or(err, errors.New("it has just been removed")))
 		return

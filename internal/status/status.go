@@ -15,6 +15,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/inventory"
+	"github.com/trueup-gitops/trueup/internal/inventory/secrets"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/scan"
 )
@@ -81,9 +82,9 @@ func Read(ctx context.Context, client *cluster.Client, options Options) (Report,
 	if err := client.Discover(ctx); err != nil {
 		return report, err
 	}
-	query := inventory.Heads(options.Namespace, options.Name)
+	query := secrets.Heads(options.Namespace, options.Name)
 	_, err := client.List(ctx, query, func(u *unstructured.Unstructured, _ cluster.Item) {
-		if name, isHead := inventory.SetOf(u); isHead {
+		if name, isHead := secrets.SetOf(u); isHead {
 			report.Sets = append(report.Sets, Set{Namespace: u.GetNamespace(), Name: name})
 		}
 	})

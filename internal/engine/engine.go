@@ -1,0 +1,66 @@
+// Package engine takes one object from its assessment to its record: it observes, plans, has the decision made, acts
+// and records. It knows nothing of waves, hooks or the order of a pass.
+package engine
+
+import (
+	"context"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/pace"
+	"github.com/trueup-gitops/trueup/internal/telemetry"
+)
+
+// bulkInFlight bounds the bytes of large manifests in flight, each of which is copied many times on its way.
+const bulkInFlight = 4 << 20
+
+// Process is the settings and services that all sets of a process share.
+type Process struct {
+	// Cluster refuses to write in a dry run, and once the Lease is lost.
+	Cluster *cluster.Client
+	Policy  *Policy
+	Metrics *telemetry.Metrics
+	Events  *telemetry.Recorder
+	// Concurrency bounds the objects in flight across all passes.
+	Concurrency int
+	// OnProgress and OnWaiting may be nil.
+	OnProgress func(phase string, done, total int)
+	OnWaiting  func(what string)
+}
+
+// Engine serves the sets of one call of Once, or of one term of Run.
+type Engine struct {
+	Process
+	pool pace.Pool
+	bulk *semaphore.Weighted
+}
+
+// New returns an engine with no sets.
+func New(process Process) *Engine {
+	return &Engine{Process: process, pool: pace.NewPool(process.Concurrency), bulk: semaphore.NewWeighted(bulkInFlight)}
+}
+
+// Each calls do for every item, with at most Concurrency in flight in the whole engine.
+func Each[T any](e *Engine, phase string, items []T, do func(T)) {
+	var done atomic.Int64
+	pace.Each(e.pool, items, func(item T) {
+		do(item)
+		if e.OnProgress != nil {
+			e.OnProgress(phase, int(done.Add(1)), len(items))
+		}
+	})
+}
+
+// EachObject is Each for work on manifests, of which fewer run at once if they are large.
+func EachObject[T interface{ Manifest() *object.Manifest }](e *Engine, phase string, items []T, do func(T)) {
+	Each(e, phase, items, func(item T) {
+		if size := int64(min(item.Manifest().Content().Size(), bulkInFlight)); size >= object.BulkySize {
+			_ = e.bulk.Acquire(context.Background(), size) // The holders end with the pass's time.
+			defer e.bulk.Release(size)
+		}
+		do(item)
+	})
+}

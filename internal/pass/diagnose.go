@@ -1,0 +1,59 @@
+package pass
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/trueup-gitops/trueup/internal/list"
+	"github.com/trueup-gitops/trueup/internal/object"
+)
+
+// diagnose ends the planning of a revision. It finds which refusals the revision itself may end, and which dependencies
+// nothing is going to meet.
+func (p *pass) diagnose(ctx context.Context, items []*item) {
+	p.findPrerequisites(ctx, items)
+	p.checkNeeds(ctx, items)
+	for _, it := range items {
+		it.invalid = it.IsDeployment() && it.Err() != nil && it.IsPaused() && it.IsInvalid(ctx)
+	}
+}
+
+// findPrerequisites lets those refused objects wait whose refusal may end, and explains the others.
+func (p *pass) findPrerequisites(ctx context.Context, items []*item) {
+	refused := list.Where(items, func(it *item) bool { return it.Err() != nil || (it.DropsFields() && p.changingDefinition(it) != nil) })
+	if len(refused) == 0 || !p.set.Deploys() {
+		return
+	}
+	search := &search{pass: p, policies: map[object.ID][]byte{}}
+	search.coming = list.Where(p.pending(), func(it *item) bool { return it.Changes() && (!it.IsEstimate() || !it.prerequisite.last) })
+	for _, it := range refused {
+		if prerequisite, found := search.prerequisiteOf(ctx, it); found {
+			it.await(ctx, prerequisite)
+		} else {
+			it.Explain(p.explainRefusal(ctx, it))
+		}
+	}
+}
+
+// checkNeeds refuses the deployments that would wait for an object that nothing is going to create.
+func (p *pass) checkNeeds(ctx context.Context, items []*item) {
+	client := p.set.Engine.Cluster
+	missing := map[object.ID]bool{}
+	for _, it := range list.Where(items, func(it *item) bool { return it.Err() == nil && p.board.Task(it.id).HasWork() }) {
+		for _, need := range list.Where(p.revision.Order.Needs[it.id], func(id object.ID) bool { return p.byID[id] == nil }) {
+			if resource, err := client.Resource(need.GroupKind().WithVersion("")); err == nil && resource.Namespaced != (need.Namespace != "") {
+				it.Refuse(fmt.Errorf("%s names %s; write group/namespaces/NAMESPACE/Kind/name for a kind that has a namespace, "+
+					"and else group/Kind/name", object.DependsOnKey, need))
+				continue
+			}
+			if _, asked := missing[need]; !asked {
+				found, _, err := client.Find(ctx, need)
+				missing[need] = found == nil && err == nil
+			}
+			if missing[need] && !p.set.Settings.Partial && !p.board.IsLater(it.id) {
+				it.Refuse(fmt.Errorf("it depends on %s, which is neither in the source nor in the cluster; "+
+					"correct %s, or if this revision brings it about, %s", need, object.DependsOnKey, waysOut))
+			}
+		}
+	}
+}

@@ -1,0 +1,100 @@
+package pass
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/trueup-gitops/trueup/internal/desired"
+	"github.com/trueup-gitops/trueup/internal/inventory"
+	"github.com/trueup-gitops/trueup/internal/list"
+	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/report"
+	"github.com/trueup-gitops/trueup/internal/rollout"
+)
+
+// fallBack goes on with the revision in force when the newest cannot be had, or the cluster refuses it.
+func (r *Runner) fallBack(failed Result, refused *desired.Snapshot, request Request) Result {
+	s := r.set
+	// A source that hung has used up the pass's time.
+	ctx, cancel := context.WithTimeout(s.Daemon.Life(), s.Settings.Timeout)
+	defer cancel()
+	stored := s.Inventory.Revisions()
+	snap := r.lastGood(ctx, stored, refused)
+	if snap == nil {
+		return failed
+	}
+	var p *pass
+	var result Result
+	if !snap.Is(refused) && isStored(snap, stored) && !rollout.StandsHalfway(stored) {
+		p = r.passOver(snap, request)
+		result = p.run(ctx)
+	}
+	if p == nil || p.wasRefused() {
+		failed.Report.Errors = append(failed.Report.Errors, result.Report.Errors...)
+		p = r.passGuarding(r.withEarlier(ctx, s.InForce().Succeed(snap, s.Inventory.All())), request)
+		result = p.run(ctx)
+	}
+	guarded := &result.Report
+	if behind := len(list.Where(p.items, (*item).IsBehind)); behind > 0 {
+		warning := fmt.Sprintf("revision %s stands halfway: %d objects are guarded as they were before it", snap.Revision, behind)
+		guarded.Warnings = append(guarded.Warnings, warning)
+	}
+	guarded.Overlay(failed.Report, p.actionOn)
+	guarded.Revision = cmp.Or(stored.Revision, snap.Revision)
+	if newest := failed.Report.Revision; newest != "" && newest != guarded.Revision {
+		guarded.Warnings = append(guarded.Warnings, fmt.Sprintf("revision %s is not applied; %s stays in force", newest, guarded.Revision))
+	}
+	return result
+}
+
+func (p *pass) actionOn(id object.ID) report.Action {
+	if it := p.byID[id]; it != nil {
+		return it.Action()
+	}
+	return ""
+}
+
+// lastGood returns the snapshot of the revision in force, or else the nearest to it that can be had, or nil.
+func (r *Runner) lastGood(ctx context.Context, stored inventory.Revisions, refused *desired.Snapshot) *desired.Snapshot {
+	target := r.set.Target()
+	switch {
+	case isStored(refused, stored):
+		return refused
+	case stored.Revision == "" || isStored(target, stored):
+		return target
+	}
+	// The manifests that a refused revision did not change are still the ones in force.
+	return cmp.Or(r.revisit(ctx, stored.Revision), target, refused)
+}
+
+// isStored reports whether snap, which may be nil, is the revision in force and comes from the same path.
+func isStored(snap *desired.Snapshot, stored inventory.Revisions) bool {
+	return snap.IsInForce(stored) && (stored.Path == "" || snap.Origin.Path == stored.Path)
+}
+
+// revisit returns the snapshot of an earlier revision, or nil if it cannot be had.
+func (r *Runner) revisit(ctx context.Context, revision string) *desired.Snapshot {
+	snap, err := r.set.Deployer.Revisit(ctx, revision)
+	if err != nil {
+		r.set.Log.Warn("cannot get the last good revision again", zap.String("revision", revision), zap.Error(err))
+	}
+	return snap
+}
+
+// withEarlier adds the last revision that was applied in full, if objects still stand at it and it is not at hand.
+func (r *Runner) withEarlier(ctx context.Context, inForce *desired.InForce) *desired.InForce {
+	earlier, records := r.set.Inventory.Revisions().Earlier, r.set.Inventory.All()
+	if earlier == "" || earlier == r.revisited || !slices.ContainsFunc(records, inForce.Lacks) {
+		return inForce
+	}
+	snap := r.revisit(ctx, earlier)
+	if snap == nil {
+		return inForce
+	}
+	r.revisited = earlier
+	return inForce.With(records, snap)
+}

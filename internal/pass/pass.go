@@ -1,0 +1,217 @@
+package pass
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/trueup-gitops/trueup/internal/admission"
+	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/decide"
+	"github.com/trueup-gitops/trueup/internal/desired"
+	"github.com/trueup-gitops/trueup/internal/inventory"
+	"github.com/trueup-gitops/trueup/internal/list"
+	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/report"
+	"github.com/trueup-gitops/trueup/internal/rollout"
+	"github.com/trueup-gitops/trueup/internal/watch"
+)
+
+// manyReads is the number of objects of a kind from which a list is cheaper than reading each.
+const manyReads = 50
+
+// pass takes one revision to the cluster, or guards what is in force.
+type pass struct {
+	*Runner
+	request Request
+	// inForce is what the pass puts in force, and snap its target.
+	inForce *desired.InForce
+	snap    *desired.Snapshot
+	// deploys is set unless the pass only corrects drift. disorder is why its revision has no order.
+	deploys  bool
+	revision rollout.Revision
+	disorder error
+
+	items []*item
+	byID  map[object.ID]*item
+	// stale has the objects that have left the set, in the order of pruning.
+	stale    []inventory.Record
+	mutators *admission.Mutators
+	board    *rollout.Board
+	ownWatch ownWatch
+
+	report report.Report
+	pruned []report.Entry
+	nextAt time.Time
+}
+
+// passOver returns a pass that deploys snap, or guards it if that is not trueup's job.
+func (r *Runner) passOver(snap *desired.Snapshot, request Request) *pass {
+	s := r.set
+	p := r.newPass(desired.Only(snap), request)
+	if s.Deploys() {
+		p.deploys = true
+		p.inForce = s.InForce().Succeed(snap, s.Inventory.All())
+		p.revision = rollout.Revision{Name: snap.Revision, Identity: snap.Identity, Origin: snap.Origin, Damage: snap.Damage}
+		p.revision.Order, p.disorder = rollout.Arrange(snap.Catalog)
+	}
+	for _, manifest := range snap.Manifests {
+		p.add(snap, manifest)
+	}
+	if order := p.revision.Order; !order.IsPlain() {
+		slices.SortStableFunc(p.items, func(a, b *item) int { return order.Compare(a.id, b.id) })
+	}
+	p.findStale()
+	return p
+}
+
+// passGuarding returns a pass that guards each object as it was last applied.
+func (r *Runner) passGuarding(inForce *desired.InForce, request Request) *pass {
+	p := r.newPass(inForce, request)
+	for _, candidate := range inForce.Snapshots() {
+		for _, m := range candidate.Manifests {
+			if snap, manifest := inForce.Lookup(r.set.Record(m.ID)); manifest != nil && p.byID[m.ID] == nil {
+				p.add(snap, manifest)
+			}
+		}
+	}
+	slices.SortFunc(p.items, func(a, b *item) int { return object.Compare(a.id, b.id) })
+	p.findStale()
+	return p
+}
+
+func (r *Runner) newPass(inForce *desired.InForce, request Request) *pass {
+	p := &pass{Runner: r, request: request, inForce: inForce, snap: inForce.Target, byID: map[object.ID]*item{}}
+	p.mutators = &admission.Mutators{Cluster: r.set.Engine.Cluster}
+	p.report = report.New(r.set.Identity.Name, r.set.Settings.DryRun)
+	p.report.Revision = p.snap.Revision
+	p.report.Warnings = slices.Clone(p.snap.Warnings)
+	return p
+}
+
+func (p *pass) add(snap *desired.Snapshot, manifest *object.Manifest) {
+	s := p.set
+	// The schema may have gained a field that was dropped before, which only a dry run shows.
+	full := p.request.Full || (s.Deploys() && len(s.Record(manifest.ID).Admission.Dropped) > 0)
+	it := &item{Step: s.NewStep(snap, manifest, full, p.mutators), id: manifest.ID, stage: object.StageOf(manifest.GroupKind())}
+	var number *int
+	if wave, placed := p.revision.Order.WaveOf(manifest.ID); placed {
+		number = new(wave.Number)
+	}
+	hook := s.HookOf(manifest)
+	it.isHook = hook != nil
+	it.Label(number, hook)
+	p.items = append(p.items, it)
+	p.byID[it.id] = it
+}
+
+// findStale leaves out what the rendering looked up and found. A chart may render an object only while it is absent.
+func (p *pass) findStale() {
+	p.stale = list.Where(p.set.Inventory.All(), func(record inventory.Record) bool {
+		return p.byID[record.ID] == nil && !p.snap.LookedUp[record.ID]
+	})
+	slices.SortFunc(p.stale, func(a, b inventory.Record) int { return object.Compare(b.ID, a.ID) })
+}
+
+func (p *pass) run(ctx context.Context) Result {
+	if p.disorder != nil {
+		p.report.Fail(p.disorder)
+		return Result{Report: p.report}
+	}
+	p.passing.Store(true)
+	defer p.passing.Store(false)
+	defer p.ownWatch.close()
+	p.ownWatch.life = ctx
+	notice, until := p.set.TendPause(ctx)
+	if notice != "" {
+		p.report.Warnings = append(p.report.Warnings, notice)
+	}
+	p.nextAt = until
+	p.Watch(ctx, slices.Concat(p.inForce.Snapshots(), p.set.InForce().Snapshots())...)
+	p.list(ctx)
+
+	p.board = p.newBoard()
+	p.drive(ctx)
+
+	var result Result
+	if !p.wasRefused() {
+		result.deployed = p.noteDeploy()
+		p.report.Fail(p.store(ctx))
+	}
+	p.writeReport()
+	if p.set.Daemon != nil && !p.wasRefused() {
+		p.catchUp(ctx)
+	}
+	result.Report = p.report
+	result.NextAt = decide.Earliest(p.nextAt, p.board.RetryAt())
+	return result
+}
+
+func (p *pass) newBoard() *rollout.Board {
+	s := p.set
+	if !p.deploys {
+		return rollout.Guard(p.findings(list.Where(p.items, func(it *item) bool { return !it.isHook })))
+	}
+	settings := rollout.Settings{
+		DryRun: s.Settings.DryRun, Wait: s.Settings.Wait, Prune: s.Settings.Prune, Orphan: s.Settings.Orphan,
+		AcceptsMove: s.Settings.Prune && s.Settings.MaxPrune != decide.Limit{},
+		Daemon:      s.Daemon != nil, BacksOff: s.Daemon != nil && !p.request.RetryNow, Claimant: p.claimant,
+	}
+	if s.Inventory.Head() == nil {
+		settings.Home = s.Home()
+	}
+	stale := make([]object.ID, len(p.stale))
+	for i, record := range p.stale {
+		stale[i] = record.ID
+	}
+	return rollout.Deploy(p.revision, p.findings(p.items), stale, s.Inventory, settings)
+}
+
+func (p *pass) wasRefused() bool {
+	return p.disorder != nil || p.board.Progress().Status == rollout.Refused
+}
+
+// list finds the set's objects: in the watch cache, or else with a list for each kind.
+func (p *pass) list(ctx context.Context) {
+	s := p.set
+	unwatched, toRead := map[cluster.Resource]bool{}, map[cluster.Resource]int{}
+	manifests := make([]*object.Manifest, len(p.items))
+	for i, it := range p.items {
+		manifests[i] = it.Manifest()
+		if s.Daemon == nil { // A daemon leaves that to its hourly check.
+			it.DoubtMutation(ctx)
+		}
+		resource, err := s.Engine.Cluster.Resource(it.Manifest().GVK())
+		switch {
+		case err != nil:
+		case !it.LookUp():
+			unwatched[resource] = true
+		case it.Seen() != nil && !it.isHook && it.NeedsPlan():
+			toRead[resource]++
+		}
+	}
+	kinds := watch.KindsOf(s.Engine.Cluster.Kinds, manifests)
+	maps.DeleteFunc(kinds, func(resource cluster.Resource, _ []string) bool {
+		return !unwatched[resource] && toRead[resource] < manyReads
+	})
+	watch.List(ctx, p.snap.Planner.Cluster, kinds, s.Identity.Selector, func(u *unstructured.Unstructured, listed cluster.Item) {
+		if it := p.byID[object.IDOf(u)]; it != nil && it.Manifest().GVK() == u.GroupVersionKind() {
+			it.Listed(u, listed)
+		}
+	})
+}
+
+// Watch has the daemon watch the kinds of these snapshots for the set, and no others.
+func (r *Runner) Watch(ctx context.Context, snapshots ...*desired.Snapshot) {
+	if r.set.Daemon == nil {
+		return
+	}
+	var manifests []*object.Manifest
+	for _, snap := range snapshots {
+		manifests = append(manifests, snap.Manifests...)
+	}
+	r.set.Daemon.Watch(ctx, watch.KindsOf(r.set.Engine.Cluster.Kinds, manifests))
+}

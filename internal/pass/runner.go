@@ -1,0 +1,136 @@
+// Package pass carries out the passes of a set. A rollout.Board says what to do next, and one switch does it.
+package pass
+
+import (
+	"context"
+	"crypto/rand"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/trueup-gitops/trueup/internal/cascade"
+	"github.com/trueup-gitops/trueup/internal/decide"
+	"github.com/trueup-gitops/trueup/internal/engine"
+	"github.com/trueup-gitops/trueup/internal/inventory"
+	"github.com/trueup-gitops/trueup/internal/pace"
+	"github.com/trueup-gitops/trueup/internal/report"
+	"github.com/trueup-gitops/trueup/internal/telemetry"
+)
+
+// Runner makes the passes of one set, which never overlap, and keeps what one leaves for the next.
+type Runner struct {
+	set    *engine.Set
+	health *setHealth
+	// claimant names this process in the inventory's claims.
+	claimant string
+	// passing is set while a pass works on objects.
+	passing atomic.Bool
+	// stopWaiting ends a daemon's wait at the gate where the last pass ended.
+	stopWaiting context.CancelFunc
+	shutGate    shutGate
+
+	// logged has the warnings of the last pass. failure and refused are what the team was last told.
+	logged           map[string]bool
+	failure, refused string
+	// revisited is the earlier revision that was fetched again for the objects that still stand at it.
+	revisited string
+	// checkedStale is the rendering for which the objects that await --prune were last looked for.
+	checkedStale inventory.Identity
+	blockers     *cascade.Blockers
+}
+
+// NewRunner makes no request.
+func NewRunner(set *engine.Set) *Runner {
+	return &Runner{set: set, health: newSetHealth(), claimant: rand.Text(), stopWaiting: func() {}, blockers: &cascade.Blockers{}}
+}
+
+// Request says how to make a pass.
+type Request struct {
+	// Full asks for a dry run of every object.
+	Full bool
+	// RetryNow starts a hook that has failed again, whatever its back-off.
+	RetryNow bool
+}
+
+// Result is what came of a pass.
+type Result struct {
+	Report report.Report
+	// NextAt is when the next pass is due at the latest, if that is known.
+	NextAt time.Time
+
+	// deployed is the deploy that the pass has completed, if any, and refused the newest revision, if that was refused.
+	deployed *inventory.Deploy
+	refused  string
+}
+
+// Kind sums the result up.
+func (r Result) Kind() telemetry.Result {
+	switch {
+	case len(r.Report.Errors) > 0:
+		return telemetry.Error
+	case r.Report.Waiting != "":
+		return telemetry.Waiting
+	}
+	return telemetry.Success
+}
+
+// IsPassing reports whether a pass is at work, and so will store the inventory at its end.
+func (r *Runner) IsPassing() bool { return r.passing.Load() }
+
+// Pass makes one pass and announces it. A panic in it is this set's error.
+func (r *Runner) Pass(ctx context.Context, request Request) (result Result) {
+	s, began := r.set, time.Now()
+	r.stopWaiting()
+	if crash := pace.Catch(func() { result = r.passOverCurrent(ctx, request) }); crash != nil {
+		s.Log.Error(crash.Error(), zap.ByteString("stack", crash.Stack))
+		result = Result{Report: report.New(s.Identity.Name, s.Settings.DryRun)}
+		result.Report.Fail(crash)
+	}
+	if s.Daemon == nil {
+		result.Report.Fail(s.FlushRequests(ctx))
+	} else if s.Daemon.Life().Err() != nil {
+		return result // What a shutdown interrupts is no fault.
+	}
+	r.logged = result.Report.LogProblems(s.Log, r.logged)
+	r.announce(result)
+	revision := ""
+	if snap := s.Target(); snap != nil {
+		revision = snap.Revision
+	}
+	s.Engine.Metrics.Passed(s.Identity.Name, revision, time.Since(began), result.Kind())
+	s.Engine.Metrics.Coverage(s.Identity.Name, result.Report.Unverified != "", result.Report.Unguarded != "")
+	return result
+}
+
+func (r *Runner) passOverCurrent(ctx context.Context, request Request) Result {
+	s := r.set
+	offer, err := s.Owner.Current(ctx)
+	result := Result{Report: report.New(s.Identity.Name, s.Settings.DryRun)}
+	result.Report.Revision = offer.Revision
+	if err != nil {
+		result.Report.Fail(err)
+		if !s.Deploys() {
+			result.Report.Unguarded = "its state cannot be read"
+		}
+		return result
+	}
+	refused := true
+	if offer.Snapshot != nil {
+		p := r.passOver(offer.Snapshot, request)
+		result = p.run(ctx)
+		refused = p.wasRefused()
+	}
+	result.Report.Fail(offer.Fault)
+	result.Report.Warnings = append(result.Report.Warnings, offer.Warnings...)
+	result.Report.Unverified = offer.Unverified
+	result.Report.Unguarded = offer.Unguarded
+	result.NextAt = decide.Earliest(result.NextAt, offer.AskAgainAt)
+	if refused && s.Deploys() {
+		if s.Daemon != nil {
+			result = r.fallBack(result, offer.Snapshot, request)
+		}
+		result.refused = offer.Revision
+	}
+	return result
+}
