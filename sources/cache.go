@@ -2,11 +2,9 @@ package sources
 
 import (
 	"archive/zip"
-	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -28,38 +26,9 @@ const (
 // cache keeps fetched revisions, each as one zip file. A file appears by a rename and is read through one open
 // handle, so two processes need no lock. Every failure of the cache costs only a download.
 type cache struct {
-	remote  remoteSource
 	options Options
-}
-
-func (c *cache) Fetch(ctx context.Context, have, dir string) (string, error) {
-	if have == "" {
-		if cached := c.latest(); cached != "" {
-			revision, err := c.remote.Fetch(ctx, cached, dir)
-			if err != nil {
-				return "", err
-			}
-			if revision != cached {
-				c.store(revision, dir)
-				return revision, nil
-			}
-			if c.restore(revision, dir) {
-				return revision, nil
-			}
-		}
-	}
-	revision, err := c.remote.Fetch(ctx, have, dir)
-	if err == nil && revision != have {
-		c.store(revision, dir)
-	}
-	return revision, err
-}
-
-func (c *cache) FetchRevision(ctx context.Context, revision, dir string) error {
-	if c.restore(revision, dir) {
-		return nil
-	}
-	return c.remote.FetchRevision(ctx, revision, dir)
+	// damaged is a revision whose file could not be read. A read-only cache keeps that file.
+	damaged string
 }
 
 // prefix covers the keys too, so that a revision fetched without them never counts as verified.
@@ -93,7 +62,11 @@ func (c *cache) entries() []fs.FileInfo {
 	return files
 }
 
+// latest returns the revision that was used last, or "".
 func (c *cache) latest() string {
+	if c.options.CacheDir == "" {
+		return ""
+	}
 	prefix := c.prefix()
 	for _, entry := range c.entries() {
 		if !strings.HasPrefix(entry.Name(), prefix) || filepath.Ext(entry.Name()) != ".zip" {
@@ -108,77 +81,48 @@ func (c *cache) latest() string {
 	return ""
 }
 
-// seal names the revision and digests the list of files. Zip's own checksums cover only their content.
-func seal(revision string, names []string) string {
-	return revision + "\n" + shortHash(fmt.Sprintf("%q", names))
-}
-
-// open returns nil if the cache lacks the revision, or its list of files is damaged.
-func (c *cache) open(revision string) *zip.ReadCloser {
-	archive, err := zip.OpenReader(c.file(revision))
+// open returns nil if the cache lacks the revision, or cannot list its files.
+func (c *cache) open(revision string) *tree.Files {
+	if c.options.CacheDir == "" || revision == c.damaged {
+		return nil
+	}
+	name := c.file(revision)
+	archive, err := zip.OpenReader(name)
 	if err != nil {
 		return nil
 	}
-	var names []string
-	for _, file := range archive.File {
-		names = append(names, file.Mode().Type().String()+file.Name)
-	}
-	if archive.Comment != seal(revision, names) {
-		_ = errors.Join(archive.Close(), os.Remove(c.file(revision)))
-		return nil
-	}
-	_ = os.Chtimes(c.file(revision), time.Time{}, time.Now())
-	return archive
-}
-
-func (c *cache) restore(revision, dir string) bool {
-	archive := c.open(revision)
-	if archive == nil {
-		return false
-	}
-	defer archive.Close()
-	err := fill(dir, c.options.MaxSize, func(writer *tree.Writer) error {
-		for _, file := range archive.File {
-			if err := restoreEntry(writer, file); err != nil {
-				return err
-			}
+	release := func(fault error) {
+		_ = archive.Close() // It was only read.
+		if fault != nil {
+			c.damaged = revision
+			_ = os.Remove(name)
 		}
+	}
+	files, err := readZip(&archive.Reader, revision, c.options.MaxSize)
+	if err != nil {
+		release(err)
 		return nil
-	})
-	if err != nil {
-		_ = errors.Join(os.Remove(c.file(revision)), tree.Empty(dir))
 	}
-	return err == nil
+	files.Release = release
+	_ = os.Chtimes(name, time.Time{}, time.Now()) // What is used is evicted last.
+	return files
 }
 
-func restoreEntry(writer *tree.Writer, file *zip.File) error {
-	if file.Mode().IsDir() {
-		return writer.Folder(file.Name)
-	}
-	content, err := file.Open()
-	if err != nil {
-		return err
-	}
-	defer content.Close()
-	if file.Mode()&fs.ModeSymlink == 0 {
-		return writer.File(file.Name, file.FileInfo().Size(), content)
-	}
-	target, err := io.ReadAll(io.LimitReader(content, maxLinkTarget))
-	if err != nil {
-		return err
-	}
-	return writer.Link(file.Name, string(target))
-}
-
-func (c *cache) store(revision, dir string) {
-	out := &packer{Budget: tree.Budget{MaxSize: c.options.MaxSize}, cache: c}
-	defer out.discard()
-	if out.addAll(dir) != nil {
+// store keeps a revision, if it can.
+func (c *cache) store(revision string, files *tree.Files) {
+	if c.options.CacheDir == "" || os.MkdirAll(c.options.CacheDir, 0o700) != nil {
 		return
 	}
-	if archive := out.finish(revision); archive != nil {
-		_ = archive.Close()
+	defer c.evict()
+	file, err := os.CreateTemp(c.options.CacheDir, filepath.Base(c.file(revision))+".*")
+	if err != nil {
+		return
 	}
+	if errors.Join(writeZip(file, revision, files), file.Close()) != nil || os.Rename(file.Name(), c.file(revision)) != nil {
+		_ = os.Remove(file.Name())
+		return
+	}
+	c.damaged = ""
 }
 
 // evict keeps the newest files that fit the limits.

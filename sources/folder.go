@@ -2,11 +2,8 @@ package sources
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -20,6 +17,8 @@ type folder struct {
 	path     string
 	maxSize  int64
 	cacheDir string
+	// copyIn holds the destination of a Fetch. It is no part of the source, even if it lies within.
+	copyIn string
 }
 
 func newFolder(options Options) (Source, error) {
@@ -36,22 +35,34 @@ func newFolder(options Options) (Source, error) {
 	return &folder{path: options.URL, maxSize: options.MaxSize, cacheDir: options.CacheDir}, nil
 }
 
-func (f *folder) Fetch(ctx context.Context, have, dir string) (revision string, err error) {
+func (f *folder) Fetch(ctx context.Context, have, dir string) (string, error) {
+	copied := *f
+	copied.copyIn = filepath.Dir(dir)
+	return fetchInto(ctx, &copied, tree.Request{Have: have}, dir)
+}
+
+func (f *folder) Open(ctx context.Context, request tree.Request) (revision string, files *tree.Files, err error) {
 	root, err := f.root()
 	if err != nil {
-		return "", err
+		return "", nil, err
 	}
-	if have != "" {
-		if revision, err = f.read(ctx, newFolderView(root), dir, nil); err != nil || revision == have {
-			return revision, err
-		}
+	onDisk := tree.Folder{Root: root, Skip: []string{f.copyIn}, MaxSize: f.maxSize}
+	if cacheDir, err := filepath.Abs(f.cacheDir); err == nil && f.cacheDir != "" {
+		onDisk.Skip = append(onDisk.Skip, cacheDir)
 	}
-	err = fill(dir, f.maxSize, func(writer *tree.Writer) error {
-		revision, err = f.read(ctx, newFolderView(root), dir, writer)
-		return err
-	})
-	return revision, err
+	index := watchGitIndex(root)
+	revision, files, err = onDisk.Open(ctx, request.Have)
+	if files != nil {
+		err = index.checkAtRest()
+	}
+	if err != nil {
+		return "", nil, fmt.Errorf("cannot read the folder %s: %w", f.path, err)
+	}
+	return revision, files, nil
 }
+
+// Cache returns the folder in which builds may be kept. The source's own files are not there.
+func (f *folder) Cache() (dir string, hasSource bool) { return f.cacheDir, false }
 
 func (f *folder) root() (string, error) {
 	root, err := filepath.Abs(f.path)
@@ -59,82 +70,4 @@ func (f *folder) root() (string, error) {
 		return "", err
 	}
 	return filepath.EvalSymlinks(root) // Tools such as git-sync swap a link to publish a revision.
-}
-
-// read returns the folder's digest, fills view, and copies the folder to writer unless that is nil.
-func (f *folder) read(ctx context.Context, view *folderView, destination string, writer *tree.Writer) (string, error) {
-	root := view.root
-	// The scratch folder and the cache may be within the source.
-	cacheDir, _ := filepath.Abs(f.cacheDir)
-	digest := sha256.New()
-	budget := tree.Budget{MaxSize: f.maxSize}
-	err := tree.Walk(root, func(entry tree.Entry) (err error) {
-		seen := view.add(entry)
-		onDisk := filepath.Join(root, entry.Path)
-		switch {
-		case ctx.Err() != nil:
-			return ctx.Err()
-		case onDisk == filepath.Dir(destination), onDisk == cacheDir:
-			return fs.SkipDir
-		case entry.Ignored:
-			return nil
-		case entry.IsDir() && writer != nil:
-			return writer.Folder(entry.Path)
-		case entry.Type()&fs.ModeSymlink != 0:
-			if seen.target, err = linkTarget(root, entry.Path); err != nil {
-				return err
-			}
-			return copyLink(entry.Path, seen.target, digest, writer)
-		case entry.Type().IsRegular():
-			content := view.newHash()
-			seen.info, err = copyFile(onDisk, entry.Path, &budget, digest, content, writer)
-			seen.sum = content.Sum64()
-		}
-		return err
-	})
-	if err != nil {
-		return "", fmt.Errorf("cannot read the folder %s: %w", f.path, err)
-	}
-	return fmt.Sprintf("sha256:%x", digest.Sum(nil)), nil
-}
-
-// linkTarget returns a link's target, which is relative if it is within root.
-func linkTarget(root, name string) (string, error) {
-	onDisk := filepath.Join(root, name)
-	target, err := os.Readlink(onDisk)
-	if err == nil && strings.HasPrefix(target, root+string(filepath.Separator)) {
-		target, err = filepath.Rel(filepath.Dir(onDisk), target)
-	}
-	return filepath.ToSlash(target), err
-}
-
-func copyLink(name, target string, digest io.Writer, writer *tree.Writer) error {
-	if _, err := fmt.Fprintf(digest, "%q -> %q\n", name, target); err != nil || writer == nil {
-		return err
-	}
-	return writer.Link(name, target)
-}
-
-func copyFile(onDisk, name string, budget *tree.Budget, digest, content io.Writer, writer *tree.Writer) (fs.FileInfo, error) {
-	file, err := os.Open(onDisk)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, err
-	}
-	if err := budget.Spend(name, info.Size()); err != nil {
-		return nil, err
-	}
-	if _, err := fmt.Fprintf(digest, "%q %d\n", name, info.Size()); err != nil {
-		return nil, err
-	}
-	hashes := io.MultiWriter(digest, content)
-	if writer != nil {
-		return info, writer.File(name, info.Size(), io.TeeReader(file, hashes))
-	}
-	_, err = io.CopyN(hashes, file, info.Size())
-	return info, err
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -55,16 +54,16 @@ func (t gitTarget) revision() string {
 	return t.name + "@sha1:" + t.commit
 }
 
-func (g *gitSource) Fetch(ctx context.Context, have, dir string) (string, error) {
-	return g.fetch(ctx, have, dir, g.choose)
+func (g *gitSource) download(ctx context.Context, have string, out *tree.Writer) (string, error) {
+	return g.fetch(ctx, have, out, g.choose)
 }
 
-func (g *gitSource) FetchRevision(ctx context.Context, revision, dir string) error {
+func (g *gitSource) downloadRevision(ctx context.Context, revision string, out *tree.Writer) error {
 	name, commit, ok := strings.Cut(revision, "sha1:")
 	if !ok || !plumbing.IsHash(commit) {
 		return fmt.Errorf("%q is not a Git revision", revision)
 	}
-	_, err := g.fetch(ctx, "", dir, func(refs *packp.AdvRefs) (gitTarget, error) {
+	_, err := g.fetch(ctx, "", out, func(refs *packp.AdvRefs) (gitTarget, error) {
 		if current, err := findRef(refs, strings.TrimSuffix(name, "@")); err == nil && current.commit == commit {
 			return current, nil
 		}
@@ -73,16 +72,15 @@ func (g *gitSource) FetchRevision(ctx context.Context, revision, dir string) err
 	return err
 }
 
-func (g *gitSource) fetch(ctx context.Context, have, dir string, choose func(*packp.AdvRefs) (gitTarget, error)) (revision string, err error) {
-	err = fill(dir, g.options.MaxSize, func(writer *tree.Writer) error {
-		revision, err = g.fetchInto(ctx, have, filepath.Dir(dir), writer, choose)
-		return err
-	})
-	return revision, err
-}
+// gitChooser picks what to fetch from the refs that a server has.
+type gitChooser func(*packp.AdvRefs) (gitTarget, error)
 
-// fetchInto may make scratch folders in scratchIn.
-func (g *gitSource) fetchInto(ctx context.Context, have, scratchIn string, out sink, choose func(*packp.AdvRefs) (gitTarget, error)) (revision string, err error) {
+func (g *gitSource) fetch(ctx context.Context, have string, out *tree.Writer, choose gitChooser) (revision string, err error) {
+	scratch, remove, err := tree.Scratch(out.ScratchDir)
+	if err != nil {
+		return "", err
+	}
+	defer remove()
 	auth, err := g.options.credentials()
 	if err != nil {
 		return "", err
@@ -104,7 +102,7 @@ func (g *gitSource) fetchInto(ctx context.Context, have, scratchIn string, out s
 	if have == target.revision() || (target.name == "" && strings.HasPrefix(have, target.revision())) {
 		return have, nil
 	}
-	job := &gitCheckout{home: g.address, auth: auth, maxSize: g.options.MaxSize, scratchIn: scratchIn, writer: out}
+	job := &gitCheckout{home: g.address, auth: auth, maxSize: g.options.MaxSize, scratch: scratch, writer: out}
 	store, commit, err := job.download(ctx, remote, target)
 	if err != nil {
 		return "", err

@@ -22,22 +22,16 @@ const (
 	maxSubmodules     = 100
 )
 
-// gitCheckout writes a commit and its submodules into a folder.
+// gitCheckout writes the files of a commit and of its submodules.
 type gitCheckout struct {
 	// home is the one server that gets auth.
-	home       gitAddress
-	auth       credentials
-	maxSize    int64
-	scratchIn  string
-	writer     sink
+	home    gitAddress
+	auth    credentials
+	maxSize int64
+	// scratch is the folder for the downloaded packs.
+	scratch    string
+	writer     *tree.Writer
 	submodules int
-}
-
-// sink is a folder, or a file of the cache.
-type sink interface {
-	Folder(name string) error
-	File(name string, size int64, content io.Reader) error
-	Link(name, target string) error
 }
 
 // gitTree is one repository's part of a checkout.

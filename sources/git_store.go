@@ -42,11 +42,11 @@ type gitStore struct {
 
 // download fetches the target's commit.
 func (c *gitCheckout) download(ctx context.Context, remote *gitRemote, target gitTarget) (*gitStore, *object.Commit, error) {
-	scratch, remove, err := tree.Scratch(c.scratchIn)
+	scratch, err := os.MkdirTemp(c.scratch, "store")
 	if err != nil {
 		return nil, nil, err
 	}
-	store := &gitStore{close: remove}
+	store := &gitStore{close: func() { _ = os.RemoveAll(scratch) }} // What stays goes with c.scratch.
 	var commit *object.Commit
 	if err = store.receive(ctx, remote, packRequest(remote.refs, target), scratch, max(c.maxSize, minPackLimit)); err == nil {
 		commit, err = store.commit(target.commit)

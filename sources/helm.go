@@ -65,13 +65,13 @@ func newHelmRepository(options Options, versions *semver.Constraints) (*helmRepo
 	return &helmRepository{options: options, base: base, versions: versions}, err
 }
 
-func (h *helmRepository) Fetch(ctx context.Context, have, dir string) (string, error) {
-	return h.fetch(ctx, have, dir, func() (string, error) { return highest(slices.Collect(maps.Keys(h.releases)), h.versions) })
+func (h *helmRepository) download(ctx context.Context, have string, out *tree.Writer) (string, error) {
+	return h.fetch(ctx, have, out, func() (string, error) { return highest(slices.Collect(maps.Keys(h.releases)), h.versions) })
 }
 
-func (h *helmRepository) FetchRevision(ctx context.Context, revision, dir string) error {
+func (h *helmRepository) downloadRevision(ctx context.Context, revision string, out *tree.Writer) error {
 	version, _, _ := strings.Cut(revision, "@")
-	_, err := h.fetch(ctx, "", dir, func() (string, error) {
+	_, err := h.fetch(ctx, "", out, func() (string, error) {
 		if h.releases[version].revision() != revision {
 			return "", fmt.Errorf("it no longer has %s", revision)
 		}
@@ -84,7 +84,7 @@ func (h *helmRepository) Locate(string) (address, dir, commit string) {
 	return redact.URLs(h.base.JoinPath(h.options.Chart).String()), "", ""
 }
 
-func (h *helmRepository) fetch(ctx context.Context, have, dir string, choose func() (string, error)) (revision string, err error) {
+func (h *helmRepository) fetch(ctx context.Context, have string, out *tree.Writer, choose func() (string, error)) (revision string, err error) {
 	auth, err := h.options.credentials()
 	if err != nil {
 		return "", err
@@ -107,11 +107,11 @@ func (h *helmRepository) fetch(ctx context.Context, have, dir string, choose fun
 	if chosen.revision() == have {
 		return have, nil
 	}
-	packed, err := h.download(ctx, client, chosen)
+	packed, err := h.getPackage(ctx, client, chosen)
 	if err != nil {
 		return "", fmt.Errorf("%s %s: %w", h.options.Chart, version, err)
 	}
-	return chosen.revision(), fill(dir, h.options.MaxSize, func(writer *tree.Writer) error { return unpackChart(writer, bytes.NewReader(packed)) })
+	return chosen.revision(), unpackChart(out, bytes.NewReader(packed))
 }
 
 // connect returns a client that logs in to the repository's own server alone. An index may name any other.
@@ -188,7 +188,7 @@ func (h *helmRepository) readIndex(ctx context.Context, client *http.Client) err
 	return nil
 }
 
-func (h *helmRepository) download(ctx context.Context, client *http.Client, release chartRelease) ([]byte, error) {
+func (h *helmRepository) getPackage(ctx context.Context, client *http.Client, release chartRelease) ([]byte, error) {
 	if len(release.URLs) == 0 || strings.HasPrefix(release.URLs[0], "oci://") {
 		return nil, fmt.Errorf("the index has no download for it; give --source %s", strings.Join(release.URLs, " or "))
 	}

@@ -14,10 +14,6 @@ import (
 // The Locate methods say where a revision came from, for the inventory. They are no part of Source, which others
 // implement. address has no credentials, and dir is the folder within it at which the source begins.
 
-func (c *cache) Locate(revision string) (address, dir, commit string) {
-	return c.remote.Locate(revision)
-}
-
 func (g *gitSource) Locate(revision string) (address, dir, commit string) {
 	_, commit, _ = strings.Cut(revision, "sha1:")
 	return withoutCredentials(g.options.URL), "", commit
@@ -88,10 +84,4 @@ func withoutCredentials(url string) string {
 		return redact.URLs(url)
 	}
 	return scpUser.ReplaceAllString(url, "$1")
-}
-
-// remoteSource is a Git repository or an OCI artifact.
-type remoteSource interface {
-	History
-	Locate(revision string) (address, dir, commit string)
 }

@@ -69,7 +69,7 @@ func newOCI(options Options, versions *semver.Constraints) (*ociSource, error) {
 	return source, err
 }
 
-func (o *ociSource) Fetch(ctx context.Context, have, dir string) (revision string, err error) {
+func (o *ociSource) download(ctx context.Context, have string, out *tree.Writer) (revision string, err error) {
 	err = o.withRegistry(ctx, func(r *registry) error {
 		reference, err := o.choose(ctx, r)
 		if err != nil {
@@ -86,17 +86,17 @@ func (o *ociSource) Fetch(ctx context.Context, have, dir string) (revision strin
 		if revision == have {
 			return nil
 		}
-		return o.pull(ctx, r, digest, dir)
+		return o.pull(ctx, r, digest, out)
 	})
 	return revision, err
 }
 
-func (o *ociSource) FetchRevision(ctx context.Context, revision, dir string) error {
+func (o *ociSource) downloadRevision(ctx context.Context, revision string, out *tree.Writer) error {
 	digest := revision[strings.LastIndex(revision, "@")+1:]
 	if _, err := name.NewDigest("registry.invalid/repository@" + digest); err != nil {
 		return fmt.Errorf("%q is not an OCI revision", revision)
 	}
-	return o.withRegistry(ctx, func(r *registry) error { return o.pull(ctx, r, o.reference.Context().Digest(digest), dir) })
+	return o.withRegistry(ctx, func(r *registry) error { return o.pull(ctx, r, o.reference.Context().Digest(digest), out) })
 }
 
 func (o *ociSource) choose(ctx context.Context, r *registry) (name.Reference, error) {
@@ -135,14 +135,12 @@ func (r *registry) resolve(ctx context.Context, reference name.Reference) (name.
 	return reference.Context().Digest(whole.Digest.String()), nil
 }
 
-func (o *ociSource) pull(ctx context.Context, r *registry, digest name.Digest, dir string) error {
+func (o *ociSource) pull(ctx context.Context, r *registry, digest name.Digest, out *tree.Writer) error {
 	if err := verifyCosign(ctx, r, o.options.VerifyKeys, digest); err != nil {
 		return err
 	}
-	if err := tree.Empty(dir); err != nil {
-		return err
-	}
-	return fill(dir, o.options.MaxSize, func(writer *tree.Writer) error { return r.unpack(ctx, digest, writer) })
+	out.Restart() // An attempt with an expired login may have written some layers.
+	return r.unpack(ctx, digest, out)
 }
 
 // withRegistry runs use on a connection with the current credentials.

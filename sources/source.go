@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"strings"
 
@@ -82,25 +83,22 @@ func New(options Options) (Source, error) {
 	if _, err := options.credentials(); err != nil {
 		return nil, err
 	}
-	var remote remoteSource
+	var from origin
 	var err error
 	switch {
 	case options.Chart != "":
-		remote, err = newHelmRepository(options, versions)
+		from, err = newHelmRepository(options, versions)
 	case strings.HasPrefix(options.URL, "oci://"):
-		remote, err = newOCI(options, versions)
+		from, err = newOCI(options, versions)
 	case strings.Contains(options.URL, "://") || scpLike.MatchString(options.URL):
-		remote, err = newGit(options, versions)
+		from, err = newGit(options, versions)
 	default:
 		return newFolder(options)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if options.CacheDir == "" {
-		return remote, nil
-	}
-	return &cache{remote: remote, options: options}, nil
+	return &remoteSource{origin: from, cache: &cache{options: options}}, nil
 }
 
 // highest returns the highest tag within versions.
@@ -128,12 +126,8 @@ func partsOf(tag string) int {
 	return 1 + strings.Count(core, ".")
 }
 
-// fill runs write on a writer into dir.
-func fill(dir string, maxSize int64, write func(*tree.Writer) error) error {
-	writer, err := tree.NewWriter(dir, maxSize)
-	if err != nil {
-		return err
-	}
-	defer writer.Close()
-	return write(writer)
+// fetchInto copies a revision into dir, unless it is request.Have.
+func fetchInto(ctx context.Context, source tree.Opener, request tree.Request, dir string) (string, error) {
+	request.ScratchDir = filepath.Dir(dir)
+	return tree.Read(ctx, source, request, func(_ string, files *tree.Files) error { return files.CopyTo(dir) })
 }

@@ -17,8 +17,12 @@ type stream struct {
 }
 
 func (s *stream) Fetch(ctx context.Context, have, dir string) (string, error) {
-	if have != "" {
-		return have, nil
+	return fetchInto(ctx, s, tree.Request{Have: have}, dir)
+}
+
+func (s *stream) Open(ctx context.Context, request tree.Request) (string, *tree.Files, error) {
+	if request.Have != "" {
+		return request.Have, nil, nil
 	}
 	var content bytes.Buffer
 	done := make(chan error, 1)
@@ -28,14 +32,19 @@ func (s *stream) Fetch(ctx context.Context, have, dir string) (string, error) {
 	}()
 	select {
 	case <-ctx.Done():
-		return "", fmt.Errorf("standard input did not end: %w", ctx.Err())
+		return "", nil, fmt.Errorf("standard input did not end: %w", ctx.Err())
 	case err := <-done:
 		if err != nil {
-			return "", fmt.Errorf("cannot read standard input: %w", err)
+			return "", nil, fmt.Errorf("cannot read standard input: %w", err)
 		}
 	}
-	revision := fmt.Sprintf("sha256:%x", sha256.Sum256(content.Bytes()))
-	return revision, fill(dir, s.maxSize, func(writer *tree.Writer) error { return writer.File("stdin.yaml", int64(content.Len()), &content) })
+	size := int64(content.Len())
+	if size > s.maxSize {
+		return "", nil, tree.TooLarge(s.maxSize)
+	}
+	files := tree.NewFiles()
+	err := files.AddFile("stdin.yaml", size, func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content.Bytes())), nil })
+	return fmt.Sprintf("sha256:%x", sha256.Sum256(content.Bytes())), files, err
 }
 
 func (*stream) Locate(string) (address, dir, commit string) { return "standard input", "", "" }

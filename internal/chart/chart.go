@@ -71,6 +71,9 @@ func (c *Chart) load() (*helmchart.Chart, error) {
 	return loaded, nil
 }
 
+// Digest covers the names and content of the chart's files, and those of its dependencies.
+func (c *Chart) Digest() string { return render.DigestOfFiles(c.files) }
+
 // file returns where one of the chart's files is in the source.
 func (c *Chart) file(name string) string { return path.Join(c.dir, name) }
 

@@ -82,15 +82,16 @@ func (c *Chart) get(ctx context.Context, wanted *helmchart.Dependency, lock *hel
 	if err != nil {
 		return nil, err
 	}
-	dir, remove, err := tree.Scratch(how.ScratchDir)
+	var found *Chart
+	var chartErr error
+	_, err = tree.Read(ctx, tree.OpenerOf(source), tree.Request{ScratchDir: how.ScratchDir}, func(_ string, files *tree.Files) error {
+		found, chartErr = open(ctx, render.Options{Files: files}, how, depth+1)
+		return nil
+	})
 	if err != nil {
-		return nil, err
-	}
-	defer remove()
-	if _, err := source.Fetch(ctx, "", dir); err != nil {
 		return nil, fmt.Errorf("it %w: %w", ErrFetch, err)
 	}
-	return open(ctx, render.Options{Root: dir}, how, depth+1)
+	return found, chartErr
 }
 
 // pinned returns the version to fetch. Without a pin, the same commit would deploy something else another day.

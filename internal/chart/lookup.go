@@ -21,9 +21,15 @@ type lookups struct {
 	client  *cluster.Client
 	version *version.Info
 	found   map[lookupKey]map[string]any
+	// lookedUp has the objects that the real run was given, by name or in a list.
+	lookedUp map[object.ID]bool
 	// secrets has the values of the Secrets that were read.
 	secrets []string
 	fault   error
+}
+
+func newLookups(client *cluster.Client) *lookups {
+	return &lookups{client: client, found: map[lookupKey]map[string]any{}, lookedUp: map[object.ID]bool{}}
 }
 
 type lookupKey struct{ apiVersion, kind, namespace, name string }
@@ -69,6 +75,9 @@ func (l *lookups) lookUp(ctx context.Context, key lookupKey, v variant) (map[str
 		}
 		l.found[key] = found
 	}
+	if !v.probe {
+		l.noteLookedUp(key, l.found[key])
+	}
 	if v.hidden[key.id()] {
 		return map[string]any{}, nil
 	}
@@ -77,6 +86,20 @@ func (l *lookups) lookUp(ctx context.Context, key lookupKey, v variant) (map[str
 		disguiseSecret(found)
 	}
 	return found, nil
+}
+
+// noteLookedUp takes the namespace from the answer, as a template may give one for a kind that has none.
+func (l *lookups) noteLookedUp(key lookupKey, answer map[string]any) {
+	items := []any{answer}
+	if key.name == "" {
+		items, _ = answer["items"].([]any)
+	}
+	for _, item := range items {
+		content, _ := item.(map[string]any)
+		if u := (unstructured.Unstructured{Object: content}); u.GetName() != "" {
+			l.lookedUp[object.ID{Group: key.gvk().Group, Kind: key.kind, Namespace: u.GetNamespace(), Name: u.GetName()}] = true
+		}
+	}
 }
 
 func (k lookupKey) id() object.ID {

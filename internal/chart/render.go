@@ -49,9 +49,9 @@ type variant struct {
 	hidden map[object.ID]bool
 }
 
-// Render returns the chart's objects. It only reads from the cluster.
-func (c *Chart) Render(ctx context.Context, client *cluster.Client, release Release, values Values) ([]Object, error) {
-	r := &rendering{chart: c, release: release, values: values, cluster: &lookups{client: client, found: map[lookupKey]map[string]any{}}}
+// Render returns the chart's objects, and those that its templates looked up and found. It only reads from the cluster.
+func (c *Chart) Render(ctx context.Context, client *cluster.Client, release Release, values Values) ([]Object, map[object.ID]bool, error) {
+	r := &rendering{chart: c, release: release, values: values, cluster: newLookups(client)}
 	var objects []Object
 	done := make(chan error, 1)
 	go func() { // A template cannot be interrupted.
@@ -61,9 +61,9 @@ func (c *Chart) Render(ctx context.Context, client *cluster.Client, release Rele
 	}()
 	select {
 	case <-ctx.Done():
-		return nil, fmt.Errorf("the chart %s did not finish rendering: %w", c.Name, ctx.Err())
+		return nil, nil, fmt.Errorf("the chart %s did not finish rendering: %w", c.Name, ctx.Err())
 	case err := <-done:
-		return objects, err
+		return objects, r.cluster.lookedUp, err
 	}
 }
 

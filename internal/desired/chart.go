@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 
 	"github.com/trueup-gitops/trueup/internal/chart"
+	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/render"
 )
 
@@ -17,7 +19,7 @@ type openChart struct {
 	warnings []string
 }
 
-// read fills in a rendering from the folder of its revision.
+// read fills in a rendering from the files of its revision.
 func (s *Source) read(ctx context.Context, options render.Options, into *rendering) (err error) {
 	isChart := options.IsChart()
 	switch {
@@ -25,6 +27,7 @@ func (s *Source) read(ctx context.Context, options render.Options, into *renderi
 		return fmt.Errorf("--values and --set are for a chart, and --path %s has no Chart.yaml, or a kustomization beside it", options.Path)
 	case !isChart:
 		into.result, err = render.Render(ctx, options)
+		into.inputs = s.digestOfInputs(options, into.result.Inputs)
 		return s.unlessEmpty(into.result, err)
 	case len(options.Vars) > 0:
 		return errors.New("--var is not for a chart; use --set")
@@ -36,8 +39,17 @@ func (s *Source) read(ctx context.Context, options render.Options, into *renderi
 	if opened.values, opened.warnings, err = s.Chart.Values(options); err != nil {
 		return err
 	}
+	opened.options.Files = nil // The chart has been read, and the files are about to be closed.
 	into.chart = opened
+	into.inputs = s.digestOfInputs(options, opened.Digest(), opened.values.Tree, s.Chart.ReleaseName)
 	return nil
+}
+
+// digestOfInputs covers what was read, and the flags that shape every rendering.
+func (s *Source) digestOfInputs(options render.Options, read ...any) string {
+	vars := map[string]string{} // No variables must give one digest, whether the map is nil or empty.
+	maps.Copy(vars, options.Vars)
+	return object.Digest([]any{options.Start(), vars, s.Namespace, read})
 }
 
 func (s *Source) unlessEmpty(result render.Result, err error) error {
@@ -52,7 +64,8 @@ func (s *Source) renderChart(ctx context.Context, r *rendering) error {
 	if r.chart == nil {
 		return nil
 	}
-	objects, err := r.chart.Render(ctx, s.Planner.Cluster, chart.Release{Name: s.Chart.ReleaseName, Namespace: s.Namespace}, r.chart.values)
+	release := chart.Release{Name: s.Chart.ReleaseName, Namespace: s.Namespace}
+	objects, lookedUp, err := r.chart.Render(ctx, s.Planner.Cluster, release, r.chart.values)
 	if err != nil {
 		return err
 	}
@@ -62,6 +75,7 @@ func (s *Source) renderChart(ctx context.Context, r *rendering) error {
 	}
 	result.Warnings = append(result.Warnings, r.chart.warnings...)
 	r.result = result
+	r.lookedUp = lookedUp
 	r.chart = nil
 	return nil
 }

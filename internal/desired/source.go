@@ -23,7 +23,7 @@ import (
 // Source turns the revisions of a source into snapshots. It is not safe for concurrent use.
 type Source struct {
 	Origin sources.Source
-	// Render is complete but for its folder and keys.
+	// Render is complete but for its files and keys.
 	Render              render.Options
 	AgeKeyFile, AgeKeys string
 	AllowEmpty          bool
@@ -41,8 +41,12 @@ type Source struct {
 }
 
 type rendering struct {
-	// inputs is a digest of the files on disk that went into it.
-	revision, inputs string
+	revision string
+	// localFiles is a digest of the age keys and values files on this machine, which may change while the revision stays.
+	localFiles string
+	// inputs and lookedUp are for the Snapshot's fields of those names.
+	inputs   string
+	lookedUp map[object.ID]bool
 	// chart is set until it has been rendered.
 	chart    *openChart
 	origin   inventory.Origin
@@ -53,11 +57,7 @@ type rendering struct {
 
 // Fetch gets and renders the newest revision. It returns the revision even if that is broken. It needs no cluster.
 func (s *Source) Fetch(ctx context.Context) (revision string, err error) {
-	err = s.fetch(ctx, &s.newest, s.Render.Path, s.mount)
-	if errors.Is(err, errNotMounted) {
-		err = s.fetch(ctx, &s.newest, s.Render.Path, unpacking(s.Origin.Fetch))
-	}
-	if err != nil {
+	if err := s.fetch(ctx, &s.newest, s.Render.Path, ""); err != nil {
 		return "", err
 	}
 	return s.newest.revision, s.newest.err
@@ -76,63 +76,69 @@ func (s *Source) Newest(ctx context.Context, rediscover bool) (*Snapshot, error)
 // Revisit returns the snapshot of an earlier revision at the path that it had, if that is known. It returns nil
 // if the source keeps no history.
 func (s *Source) Revisit(ctx context.Context, revision, within string) (*Snapshot, error) {
-	history, hasHistory := s.Origin.(sources.History)
-	if !hasHistory {
+	if _, hasHistory := s.Origin.(sources.History); !hasHistory || revision == "" {
 		return nil, nil
 	}
 	var earlier rendering
-	get := func(ctx context.Context, _, dir string) (string, error) {
-		return revision, history.FetchRevision(ctx, revision, dir)
-	}
-	err := s.fetch(ctx, &earlier, cmp.Or(within, s.Render.Path), unpacking(get))
+	err := s.fetch(ctx, &earlier, cmp.Or(within, s.Render.Path), revision)
 	if err := errors.Join(err, earlier.err); err != nil {
 		return nil, err
 	}
 	return s.place(ctx, &earlier)
 }
 
-// fetch brings into up to date. It renders only a revision that is new, or when the age keys or values have changed.
-func (s *Source) fetch(ctx context.Context, into *rendering, within string, get getter) error {
+// fetch brings into up to date with an earlier revision, or with the newest if that is "". It renders only a revision
+// that is new, or when the age keys or values have changed.
+func (s *Source) fetch(ctx context.Context, into *rendering, within, earlier string) error {
 	options := s.Render
 	options.Path = within
 	var keysDigest string
 	options.Keys, keysDigest = ReadAgeKeys(s.AgeKeyFile, s.AgeKeys)
-	inputs := keysDigest + s.Chart.Digest()
-	have := into.revision
-	mayPass := (into.err != nil && s.Render.AllowRemoteBases) || errors.Is(into.err, chart.ErrFetch) || errors.Is(into.err, render.ErrUnfetched)
-	if inputs != into.inputs || mayPass {
-		have = ""
+	localFiles := keysDigest + s.Chart.Digest()
+	request := tree.Request{Have: into.revision, Earlier: earlier, ScratchDir: s.ScratchDir}
+	if localFiles != into.localFiles || s.mayPass(into.err) {
+		request.Have = ""
 	}
-	var remove func()
-	var err error
-	if options.Root, remove, err = tree.Scratch(s.ScratchDir); err != nil {
-		return err
-	}
-	defer remove()
-	revision, finish, err := get(ctx, have, &options)
+	next := *into
+	_, err := tree.Read(ctx, tree.OpenerOf(s.Origin), request, func(revision string, files *tree.Files) error {
+		next = rendering{revision: revision, localFiles: localFiles, origin: s.locate(revision, within)}
+		next.err = s.read(ctx, s.withFiles(options, revision, files), &next)
+		return nil
+	})
 	switch {
 	case err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return fmt.Errorf("%w (after --timeout %s)", err, s.Timeout)
 	case err != nil:
 		return err
-	case revision == "":
-		return errors.New("the source returned no revision")
-	case revision == have:
-		return nil
-	}
-	if checkout, ok := s.Origin.(interface{ Submodules() []string }); ok {
-		options.Submodules = checkout.Submodules()
-	}
-	next := rendering{revision: revision, inputs: inputs, origin: s.locate(revision, within)}
-	next.err = s.read(ctx, options, &next)
-	if err := finish(); err != nil {
-		return err
-	}
-	if ctx.Err() != nil {
+	case ctx.Err() != nil:
 		return errors.Join(next.err, ctx.Err())
 	}
 	*into = next
 	return nil
+}
+
+// mayPass reports whether a revision that failed to render may succeed at another attempt.
+func (s *Source) mayPass(err error) bool {
+	return (err != nil && s.Render.AllowRemoteBases) || errors.Is(err, chart.ErrFetch) || errors.Is(err, render.ErrUnfetched)
+}
+
+// withFiles completes options with a revision, and with what trueup's own sources know about it.
+func (s *Source) withFiles(options render.Options, revision string, files *tree.Files) render.Options {
+	options.Files = files
+	if checkout, ok := s.Origin.(interface{ Submodules() []string }); ok {
+		options.Submodules = checkout.Submodules()
+	}
+	if cached, ok := s.Origin.(cacher); ok {
+		options.Cache.Revision = revision
+		options.Cache.Dir, options.Cache.MayHoldSecrets = cached.Cache()
+	}
+	return options
+}
+
+// cacher is one of trueup's own sources, whose revision says what every file holds.
+type cacher interface {
+	// Cache says where builds may be kept, and whether the source's own files are there too.
+	Cache() (dir string, hasSource bool)
 }
 
 func errEmpty(damaged []object.Damage) error {
@@ -171,6 +177,8 @@ func (s *Source) place(ctx context.Context, r *rendering) (*Snapshot, error) {
 	}
 	snap.Warnings = append(snap.Warnings, r.result.Warnings...)
 	snap.Origin = r.origin
+	snap.Inputs = r.inputs
+	snap.LookedUp = r.lookedUp
 	snap.Damage = r.result.Damage
 	r.snapshot = snap
 	return snap, nil

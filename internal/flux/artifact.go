@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/opencontainers/go-digest"
@@ -111,17 +112,17 @@ func (a artifact) download(ctx context.Context, dir string, maxSize int64) error
 	} else if response.StatusCode != http.StatusOK {
 		return fmt.Errorf("cannot download the artifact %s: HTTP %d", address, response.StatusCode)
 	}
-	writer, err := tree.NewWriter(dir, maxSize)
-	if err != nil {
-		return err
-	}
-	defer writer.Close()
+	writer := tree.NewWriter(maxSize, filepath.Dir(dir))
+	defer writer.Files.Close()
 	content := io.TeeReader(io.LimitReader(response.Body, 2*maxSize+1<<20), hasher)
 	if err = writer.Archive(content); err == nil {
 		_, err = io.Copy(io.Discard, content)
 	}
 	if err == nil && hex.EncodeToString(hasher.Sum(nil)) != expected {
 		err = fmt.Errorf("it does not match its digest %s", a.Digest)
+	}
+	if err == nil {
+		err = writer.Files.CopyTo(dir)
 	}
 	if err != nil {
 		return fmt.Errorf("the artifact %s: %w", address, err)

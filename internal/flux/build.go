@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -49,7 +50,7 @@ type marks struct {
 }
 
 func (b *build) run(ctx context.Context, k *Kustomization, in Inputs, root string, allowRemoteBases bool) error {
-	options := render.Options{Root: root, Path: k.path(), AllowRemoteBases: allowRemoteBases}
+	options := render.Options{Files: os.DirFS(root), Path: k.path(), AllowRemoteBases: allowRemoteBases}
 	for name, key := range in.ageKeys {
 		if err := options.Keys.Add([]byte(key)); err != nil {
 			return fmt.Errorf("%s in the decryption Secret: %w", name, err)

@@ -153,7 +153,7 @@ func (s *Spec) Propose(ctx context.Context, client *cluster.Client, c *chart.Cha
 		crds = cmp.Or(s.GetUpgrade().CRDs, helmv2.Skip)
 		noHooks = s.GetUpgrade().DisableHooks
 	}
-	objects, err := c.Render(ctx, client, release, values)
+	objects, _, err := c.Render(ctx, client, release, values)
 	if err != nil {
 		return Proposed{}, err
 	}

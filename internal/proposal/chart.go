@@ -72,7 +72,7 @@ func (r *release) openChart(ctx context.Context) (*chart.Chart, error) {
 	}
 	from.Lock()
 	defer from.Unlock()
-	at := render.Options{Root: from.dir, Path: within}
+	at := render.Options{Files: os.DirFS(from.dir), Path: within}
 	if entries, _ := os.ReadDir(from.dir); within == "" && len(entries) == 1 && entries[0].IsDir() { // A package has a top folder.
 		at.Path = entries[0].Name()
 	}

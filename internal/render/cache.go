@@ -32,6 +32,7 @@ type BuildCache struct {
 type output struct {
 	Resources []resource
 	Damage    []object.Damage
+	Inputs    string
 }
 
 type resource struct {

@@ -22,8 +22,8 @@ const maxChartBytes = 100 << 20
 
 // IsChart reports whether the folder is a Helm chart. A kustomization beside Chart.yaml comes first.
 func (o Options) IsChart() bool {
-	_, err := o.stat(path.Join(o.start(), "Chart.yaml"))
-	return err == nil && !o.hasKustomization(o.start())
+	_, err := o.stat(path.Join(o.Start(), "Chart.yaml"))
+	return err == nil && !o.hasKustomization(o.Start())
 }
 
 // ChartFiles is the content of a chart's folder, by names within that.
@@ -39,7 +39,7 @@ type ChartFiles struct {
 
 // ReadChart reads the folder as Helm does, except that Helm would follow a link out of the source.
 func (o Options) ReadChart() (*ChartFiles, error) {
-	c := &ChartFiles{Dir: o.start(), Content: map[string][]byte{}, options: o}
+	c := &ChartFiles{Dir: o.Start(), Content: map[string][]byte{}, options: o}
 	rules, err := o.ReadText(path.Join(c.Dir, ignore.HelmIgnore))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -53,11 +53,11 @@ func (o Options) ReadChart() (*ChartFiles, error) {
 
 // readFolder is given the folders above, to which a link may lead back.
 func (c *ChartFiles) readFolder(within string, above []string) error {
-	onDisk, entries, err := c.options.list(path.Join(c.Dir, within))
+	resolved, entries, err := c.options.list(path.Join(c.Dir, within))
 	if err != nil {
 		return err
 	}
-	if slices.Contains(above, onDisk) {
+	if slices.Contains(above, resolved) {
 		return fmt.Errorf("the link %s leads to a folder that holds it; remove it", path.Join(c.Dir, within))
 	}
 	for _, entry := range entries {
@@ -67,7 +67,7 @@ func (c *ChartFiles) readFolder(within string, above []string) error {
 		}
 		info, err := c.options.stat(path.Join(c.Dir, name))
 		if err == nil && info.IsDir() {
-			err = c.readFolder(name, append(slices.Clip(above), onDisk))
+			err = c.readFolder(name, append(slices.Clip(above), resolved))
 		} else if err == nil {
 			err = c.readFile(name)
 		}

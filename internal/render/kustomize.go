@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	securefs "github.com/fluxcd/pkg/kustomize/filesys"
 	"sigs.k8s.io/kustomize/api/resmap"
 
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -27,29 +26,15 @@ func Build(ctx context.Context, options Options) (*Built, error) {
 }
 
 func (r *renderer) build(ctx context.Context, dir string, quoting quoting) (*Built, error) {
-	disk, err := securefs.MakeFsOnDiskSecure(r.Root)
-	if r.AllowRemoteBases {
-		disk, err = securefs.MakeFsOnDiskSecureBuild(r.Root)
-	}
-	if err != nil {
-		return nil, err
-	}
-	built := &Built{files: &sourceFS{
-		FileSystem: disk, renderer: r, quoting: quoting, roles: map[string]role{}, origins: map[string][]origin{},
-		secretKeys: map[string]string{}, decryptedKinds: map[string]bool{},
-	}}
+	built := &Built{}
 	done := make(chan error, 1)
-	go func() { // Kustomize takes no context.
-		var err error
-		built.ResMap, err = Kustomize(built.files, filepath.Join(r.Root, filepath.FromSlash(dir)))
-		done <- err
-	}()
+	go func() { done <- built.run(newSourceFS(ctx, r, quoting), dir) }() // Kustomize takes no context.
+	var err error
 	select {
 	case <-ctx.Done():
 		return nil, fmt.Errorf("kustomize build %s: %w", dir, ctx.Err())
 	case err = <-done:
 	}
-	// Kustomize buries the faults of the file system, or takes them for a missing file.
 	if built.files.fault != nil {
 		return nil, built.files.fault
 	}
@@ -58,10 +43,23 @@ func (r *renderer) build(ctx context.Context, dir string, quoting quoting) (*Bui
 			"or pipe kustomize build --enable-helm to --source -", dir)
 	}
 	if err != nil {
-		message := strings.NewReplacer(r.Root+string(filepath.Separator), "", r.Root, ".").Replace(err.Error())
-		return nil, fmt.Errorf("kustomize build %s: %s", dir, built.Redact(message))
+		message := strings.NewReplacer(mountPoint+string(filepath.Separator), "", mountPoint, ".").Replace(err.Error())
+		return nil, fmt.Errorf("kustomize build %s: %s", dir, built.Redact(withoutMarks.Replace(message)))
 	}
 	return built, nil
+}
+
+// run builds again if a download came between a kustomization's own schema and its use. Downloads are not repeated.
+func (b *Built) run(files *sourceFS, dir string) (err error) {
+	for {
+		b.files = files
+		b.ResMap, err = files.schema.kustomize(files, pathOf(dir))
+		if !files.schema.lostExtension || files.fault != nil {
+			return err
+		}
+		files = newSourceFS(files.ctx, files.renderer, files.quoting)
+		files.downloads = b.files.downloads
+	}
 }
 
 // Redact masks in message the Secret values that the build read. Kustomize's errors quote whole objects.
@@ -100,11 +98,12 @@ func (r *renderer) kustomize(ctx context.Context, u *unit) {
 			u.faults = append(u.faults, err)
 			return
 		}
-		if cacheFile != "" && !built.files.hasDecrypted && (r.Cache.MayHoldSecrets || !built.hasPlainSecret()) && r.Lazy.IsSound() {
+		if cacheFile != "" && !built.files.hasDecrypted && (r.Cache.MayHoldSecrets || !built.hasPlainSecret()) {
 			storeBuild(cacheFile, made)
 		}
 	}
 	u.result.Damage = made.Damage
+	u.result.Inputs = made.Inputs
 	for _, resource := range made.Resources {
 		content, err := object.Decode(resource.Content)
 		if err != nil {
@@ -116,7 +115,7 @@ func (r *renderer) kustomize(ctx context.Context, u *unit) {
 }
 
 func (b *Built) output(dir string) (output, error) {
-	made := output{Damage: b.files.damage}
+	made := output{Damage: b.files.damage, Inputs: b.files.inputs.digest()}
 	for _, built := range b.Resources() {
 		origin := cmp.Or(b.Origin(object.ID{Kind: built.GetKind(), Namespace: built.GetNamespace(), Name: built.GetName()}), path.Join(dir, b.files.entryPoint))
 		content, err := built.MarshalJSON()

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strings"
 
@@ -22,11 +20,7 @@ const (
 	maxAliasedBytes = 32 << 20
 )
 
-func (r *renderer) plain(u *unit) error {
-	data, err := r.read(u.name)
-	if err != nil {
-		return err
-	}
+func (r *renderer) plain(u *unit, data []byte) error {
 	text, err := document.Text(u.name, data)
 	if err := cmp.Or(checkFetched(u.name, data), err); err != nil {
 		return err
@@ -57,32 +51,6 @@ func (r *renderer) plain(u *unit) error {
 
 func (u *unit) warn(format string, args ...any) {
 	u.result.Warnings = append(u.result.Warnings, fmt.Sprintf(format, args...))
-}
-
-func (o Options) read(name string) ([]byte, error) {
-	onDisk, err := o.resolve(name)
-	if err != nil {
-		return nil, err
-	}
-	return readLimited(onDisk, name)
-}
-
-func readLimited(onDisk, name string) ([]byte, error) {
-	file, err := os.Open(onDisk)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, err
-	}
-	if info.Size() > maxFileBytes {
-		return nil, fmt.Errorf("%s is larger than %d MiB; split it, or list it in .sourceignore", name, maxFileBytes>>20)
-	}
-	data := make([]byte, info.Size())
-	_, err = io.ReadFull(file, data)
-	return data, err
 }
 
 // documents visits each would-be object in a file, with lists unpacked. content is nil for what is not a mapping.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -20,23 +19,20 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/sops"
-	"github.com/trueup-gitops/trueup/internal/tree"
 )
 
 // Options say what to render and how.
 type Options struct {
-	// Root is the source, an absolute path without links. Nothing outside it is read.
-	Root string
+	// Files is the source. It must be an fs.ReadLinkFS if it has links, and no link out of it is followed.
+	Files fs.FS
 	// Path is the folder within it.
 	Path             string
 	Vars             map[string]string
 	Keys             sops.Keys
 	AllowRemoteBases bool
-	// Submodules are those that a checkout around Root lists.
+	// Submodules are those that a checkout around the source lists.
 	Submodules []string
-	// Lazy, unless nil, fills Root as it is read.
-	Lazy  *tree.Lazy
-	Cache BuildCache
+	Cache      BuildCache
 }
 
 // Result is what a folder holds.
@@ -44,6 +40,8 @@ type Result struct {
 	Manifests []*object.Manifest
 	Warnings  []string
 	Damage    []object.Damage
+	// Inputs is a digest of the files that were read, by name and content.
+	Inputs string
 }
 
 type renderer struct {
@@ -64,7 +62,7 @@ type unit struct {
 // Render reads every manifest. The error joins all faults that it finds.
 func Render(ctx context.Context, options Options) (Result, error) {
 	r := &renderer{Options: options}
-	start := options.start()
+	start := options.Start()
 	info, err := r.stat(start)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Result{}, fmt.Errorf("--path %s does not exist in the source%s", options.Path, r.topFolders())
@@ -85,9 +83,7 @@ func Render(ctx context.Context, options Options) (Result, error) {
 			if u.kustomized {
 				r.kustomize(ctx, u)
 			} else if ctx.Err() == nil {
-				err := r.plain(u)
-				u.faults = append(u.faults, err)
-				u.excuse()
+				r.readPlain(u)
 			}
 			return ctx.Err()
 		})
@@ -97,17 +93,36 @@ func Render(ctx context.Context, options Options) (Result, error) {
 	}
 	all := Result{Damage: r.emptySubmodules()}
 	var faults []error
+	var digests []string
 	for _, u := range units {
+		digests = append(digests, u.result.Inputs)
 		all.Manifests = append(all.Manifests, u.result.Manifests...)
 		all.Warnings = append(all.Warnings, u.result.Warnings...)
 		all.Damage = append(all.Damage, u.result.Damage...)
 		faults = append(faults, u.faults...)
 	}
+	all.Inputs = object.Digest(digests)
 	return all, errors.Join(faults...)
 }
 
-// start returns Path in its plain form.
-func (o Options) start() string { return path.Clean(strings.TrimLeft(filepath.ToSlash(o.Path), "/")) }
+// readPlain fills in a unit that is one file.
+func (r *renderer) readPlain(u *unit) {
+	data, err := r.read(u.name)
+	if err != nil {
+		u.faults = append(u.faults, err)
+		if errors.Is(err, errTooLarge) {
+			u.excuse()
+		}
+		return
+	}
+	u.result.Inputs = DigestOfFiles(map[string][]byte{u.name: data})
+	err = r.plain(u, data)
+	u.faults = append(u.faults, err)
+	u.excuse()
+}
+
+// Start returns Path in its plain form.
+func (o Options) Start() string { return path.Clean(strings.TrimLeft(filepath.ToSlash(o.Path), "/")) }
 
 func (r *renderer) topFolders() string {
 	_, entries, _ := r.list(".")
@@ -123,76 +138,13 @@ func (r *renderer) topFolders() string {
 	return ", which has " + strings.Join(names, ", ")
 }
 
-// resolve returns where name is on disk, following links, provided that this is within the source.
-func (o Options) resolve(name string) (string, error) {
-	joined := filepath.Join(o.Root, filepath.FromSlash(name))
-	if !o.contains(joined) {
-		return "", fmt.Errorf("the path %s leads out of the source", name)
-	}
-	o.Lazy.Need(name)
-	target, err := filepath.EvalSymlinks(joined)
-	if err != nil {
-		if err := o.checkSubmodules(path.Dir(name)); err != nil {
-			return "", err
-		}
-		if _, linkErr := os.Readlink(joined); linkErr == nil {
-			return "", fmt.Errorf("the link %s leads out of the source, or to nothing", name)
-		}
-		return "", fmt.Errorf("%s: %w", name, fs.ErrNotExist)
-	}
-	if !o.contains(target) {
-		return "", fmt.Errorf("the link %s leads out of the source", name)
-	}
-	return target, nil
-}
-
-// ErrUnfetched marks the fault of a submodule, which may pass though the revision stays.
-var ErrUnfetched = errors.New("cannot be fetched")
-
-// checkSubmodules fails if dir is in a submodule that could not be fetched.
-func (o Options) checkSubmodules(dir string) error {
-	for dir = path.Clean(dir); dir != "." && filepath.IsLocal(dir); dir = path.Dir(dir) {
-		note := filepath.Join(o.Root, filepath.FromSlash(dir), tree.Unfetched)
-		real, _ := filepath.EvalSymlinks(note) // A source may have a link of that name.
-		if why, err := readLimited(real, dir); o.contains(real) && err == nil {
-			return fmt.Errorf("the submodule %s %w: %.600s; if it is not needed, list it last in .sourceignore", dir, ErrUnfetched, why)
-		}
-	}
-	return nil
-}
-
-// list returns where a folder is on disk, and its entries.
-func (o Options) list(dir string) (onDisk string, entries []fs.DirEntry, err error) {
-	o.Lazy.NeedAllIn(dir)
-	if onDisk, err = o.resolve(dir); err != nil {
-		return "", nil, err
-	}
-	entries, err = os.ReadDir(onDisk)
-	if slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() == tree.Unfetched }) {
-		err = o.checkSubmodules(dir)
-	}
-	return onDisk, entries, err
-}
-
-func (o Options) contains(onDisk string) bool {
-	return onDisk == o.Root || strings.HasPrefix(onDisk, o.Root+string(filepath.Separator))
-}
-
-func (o Options) stat(name string) (fs.FileInfo, error) {
-	onDisk, err := o.resolve(name)
-	if err != nil {
-		return nil, err
-	}
-	return os.Stat(onDisk)
-}
-
 // scan lists the units in dir. visited has the folders seen so far, as links can lead to one twice.
 func (r *renderer) scan(dir string, visited map[string]bool) ([]*unit, error) {
-	onDisk, err := r.resolve(dir)
-	if err != nil || visited[onDisk] {
+	resolved, err := r.resolve(dir)
+	if err != nil || visited[resolved] {
 		return nil, err
 	}
-	visited[onDisk] = true
+	visited[resolved] = true
 	if r.hasKustomization(dir) {
 		return []*unit{{name: dir, kustomized: true}}, nil
 	}
@@ -229,10 +181,12 @@ func (r *renderer) scan(dir string, visited map[string]bool) ([]*unit, error) {
 
 func (o Options) hasKustomization(dir string) bool {
 	return slices.ContainsFunc(konfig.RecognizedKustomizationFileNames(), func(name string) bool {
-		o.Lazy.Need(path.Join(dir, name))
-		// A link that leads nowhere counts, and fails the build.
-		info, err := os.Lstat(filepath.Join(o.Root, filepath.FromSlash(dir), name))
-		return err == nil && !info.IsDir()
+		// A link that leads nowhere counts, and so does a file that cannot be examined. Either fails the build.
+		info, err := o.lstat(path.Join(dir, name))
+		if err != nil {
+			return !errors.Is(err, fs.ErrNotExist)
+		}
+		return !info.IsDir()
 	})
 }
 

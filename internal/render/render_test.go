@@ -32,7 +32,7 @@ func renderFiles(t *testing.T, vars map[string]string, files ...string) (Result,
 	if err != nil {
 		t.Fatal(err)
 	}
-	return Render(t.Context(), Options{Root: root, Vars: vars})
+	return Render(t.Context(), Options{Files: os.DirFS(root), Vars: vars})
 }
 
 func encode(as encoding.Encoding, text string) string {

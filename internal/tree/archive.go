@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"path"
 	"path/filepath"
 	"strings"
@@ -72,7 +71,7 @@ func (w *Writer) entry(entry *tar.Header, content io.Reader, fresh map[string]bo
 	case base == opaqueWhiteout:
 		return w.removeOlder(dir, fresh)
 	case strings.HasPrefix(base, whiteoutPrefix):
-		return w.Remove(path.Join(dir, strings.TrimPrefix(base, whiteoutPrefix)))
+		return w.remove(path.Join(dir, strings.TrimPrefix(base, whiteoutPrefix)))
 	}
 	for above := name; !fresh[above]; above = path.Dir(above) {
 		fresh[above] = true
@@ -83,7 +82,7 @@ func (w *Writer) entry(entry *tar.Header, content io.Reader, fresh map[string]bo
 	case tar.TypeDir:
 		return w.Folder(name)
 	case tar.TypeLink:
-		return w.Duplicate(name, entry.Linkname)
+		return w.duplicate(name, entry.Linkname)
 	case tar.TypeSymlink:
 		if path.IsAbs(entry.Linkname) || !filepath.IsLocal(filepath.FromSlash(path.Join(dir, entry.Linkname))) {
 			return fmt.Errorf("the link %q leads out of the source", name)
@@ -100,10 +99,10 @@ func (w *Writer) removeOlder(dir string, fresh map[string]bool) error {
 	if err := w.Folder(dir); err != nil {
 		return err
 	}
-	children, err := fs.ReadDir(w.root.FS(), dir)
+	children, err := w.Files.ReadDir(dir)
 	for _, child := range children {
 		if name := path.Join(dir, child.Name()); !fresh[name] {
-			err = errors.Join(err, w.Remove(name))
+			err = errors.Join(err, w.remove(name))
 		} else if child.IsDir() {
 			err = errors.Join(err, w.removeOlder(name, fresh))
 		}

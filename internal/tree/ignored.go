@@ -2,6 +2,7 @@ package tree
 
 import (
 	"bytes"
+	"io/fs"
 	"path"
 	"slices"
 	"strings"
@@ -82,4 +83,33 @@ func (r rule) mayIncludeBelow(dir []string) bool {
 		}
 	}
 	return true
+}
+
+// DropIgnored removes .git and the files that .sourceignore lists, as Flux leaves them out of an artifact.
+func (f *Files) DropIgnored() error { return f.dropIgnored(".", f.root, Ignored{}) }
+
+func (f *Files) dropIgnored(dir string, folder *node, ignored Ignored) error {
+	if rules := folder.children[IgnoreFile]; rules != nil && rules.kind.IsRegular() {
+		content, err := fs.ReadFile(f, path.Join(dir, IgnoreFile))
+		if err != nil {
+			return err
+		}
+		if ignored, err = ignored.With(dir, content); err != nil {
+			return err
+		}
+	}
+	for base, child := range folder.children {
+		name := path.Join(dir, base)
+		switch {
+		case strings.EqualFold(base, ".git"):
+			delete(folder.children, base)
+		case child.IsDir(): // A later rule may include some of its content again.
+			if err := f.dropIgnored(name, child, ignored); err != nil {
+				return err
+			}
+		case ignored.Has(name, false):
+			delete(folder.children, base)
+		}
+	}
+	return nil
 }

@@ -58,6 +58,12 @@ func scratchIn(parent string) (dir string, remove func(), err error) {
 	return dir, remove, nil
 }
 
+// wasDeleted reports whether someone has deleted a scratch folder, even if what writes there has made it again.
+func wasDeleted(dir string) bool {
+	_, err := os.Lstat(filepath.Join(filepath.Dir(dir), lockFile))
+	return err != nil
+}
+
 func sweep(parent string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {

@@ -52,13 +52,3 @@ func walk(root, dir string, ignored Ignored, visit func(Entry) error) error {
 	}
 	return nil
 }
-
-// RemoveIgnored deletes the files that .sourceignore excludes, as Flux leaves them out of an artifact.
-func RemoveIgnored(root string) error {
-	return Walk(root, func(entry Entry) error {
-		if entry.Ignored && !entry.IsDir() {
-			return os.Remove(filepath.Join(root, entry.Path))
-		}
-		return nil
-	})
-}

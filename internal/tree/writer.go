@@ -1,177 +1,153 @@
-// Package tree writes a source's files into a folder, within limits and never outside it.
 package tree
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
-	"strings"
-
-	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// The limits on a source.
-const (
-	DefaultMaxSize = 512 << 20
-	MaxFiles       = 100_000
-	maxDepth       = 64
-)
+// maxInMemory is how much content a Writer keeps in memory. Most sources are smaller, and so need no disk.
+const maxInMemory = 8 << 20
 
-// TooLarge is the error for a source beyond its size limit.
-func TooLarge(limit int64) error {
-	return fmt.Errorf("the source is larger than %s; raise --max-source-size", resource.NewQuantity(limit, resource.BinarySI))
-}
-
-// Budget counts what a source has used of the limits.
-type Budget struct {
-	MaxSize int64
-	size    int64
-	entries int
-}
-
-// Spend accounts for an entry with this slash-separated name.
-func (b *Budget) Spend(name string, size int64) error {
-	b.entries++
-	b.size += size
-	switch {
-	case !filepath.IsLocal(filepath.FromSlash(name)):
-		return fmt.Errorf("the path %q leads out of the source", name)
-	case strings.Count(name, "/") >= maxDepth:
-		return fmt.Errorf("the path %.100q is more than %d folders deep", name, maxDepth)
-	case b.entries > MaxFiles:
-		return fmt.Errorf("the source has more than %d files", MaxFiles)
-	case size < 0 || b.size > b.MaxSize || b.size < 0:
-		return TooLarge(b.MaxSize)
-	}
-	return nil
-}
-
-// Writer fills a folder. A later entry replaces an earlier one of the same name.
+// Writer fills Files from a download, within the limits. A later entry replaces an earlier one of the same name.
 type Writer struct {
 	Budget
-	dir  string
-	root *os.Root
-	// parent is the folder of the last file, kept open because neighbours come in a row.
-	parent     *os.Root
-	parentName string
-	buffer     []byte
+	// Files has what was written. Whoever made the Writer closes it.
+	Files *Files
+	// ScratchDir is the fallback for Scratch.
+	ScratchDir string
+
+	inMemory int64
+	// spool has the content that does not fit in memory. It stays open, so deleting it loses nothing.
+	spool     *os.File
+	spoolSize int64
 }
 
-// NewWriter returns a writer into dir, which must exist.
-func NewWriter(dir string, maxSize int64) (*Writer, error) {
-	root, err := os.OpenRoot(dir)
-	return &Writer{Budget: Budget{MaxSize: maxSize}, dir: dir, root: root, buffer: make([]byte, 32<<10)}, err
+// NewWriter returns a Writer with no files.
+func NewWriter(maxSize int64, scratchDir string) *Writer {
+	return &Writer{Budget: Budget{MaxSize: maxSize}, Files: NewFiles(), ScratchDir: scratchDir}
 }
 
-// Close releases the folder.
-func (w *Writer) Close() error {
-	w.leaveParent()
-	return w.root.Close()
-}
-
-func (w *Writer) leaveParent() {
-	if w.parent != nil {
-		_ = w.parent.Close() // A folder has nothing to flush.
-	}
-	w.parent = nil
-}
-
-func (w *Writer) enter(name string, size int64) error {
-	if err := w.Spend(name, size); err != nil {
-		return err
-	}
-	if w.parent != nil && w.parentName == path.Dir(name) {
-		return nil
-	}
-	w.leaveParent()
-	w.parentName = path.Dir(name)
-	err := w.root.MkdirAll(w.parentName, 0o700)
-	if err == nil {
-		w.parent, err = w.root.OpenRoot(w.parentName)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot unpack %q: %w", name, err)
-	}
-	return nil
+// Restart forgets what was written, for a download that begins again.
+func (w *Writer) Restart() {
+	_ = w.Files.Close() // Its faults are forgotten too.
+	*w = *NewWriter(w.MaxSize, w.ScratchDir)
 }
 
 // File writes a file, whose content must have exactly this size.
 func (w *Writer) File(name string, size int64, content io.Reader) error {
 	name = path.Clean(name)
-	if err := w.enter(name, size); err != nil {
+	if err := w.Spend(name, size); err != nil {
 		return err
 	}
-	create := func() (*os.File, error) {
-		return w.parent.OpenFile(path.Base(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	keep := w.keepInMemory
+	if w.inMemory+size > maxInMemory {
+		keep = w.keepInSpool
 	}
-	file, err := create()
-	if errors.Is(err, fs.ErrExist) && w.parent.RemoveAll(path.Base(name)) == nil {
-		file, err = create()
+	// Asking for one byte more reaches the end of the content, where readers check their checksums.
+	kept, err := keep(io.LimitReader(content, size+1), size)
+	if err == nil && kept.Size() != size {
+		err = errors.New("its size is not the one stated")
 	}
 	if err != nil {
 		return fmt.Errorf("cannot unpack %q: %w", name, err)
 	}
-	// Asking for one byte more reaches the end of the content, where readers check their checksums.
-	written, err := io.CopyBuffer(struct{ io.Writer }{file}, io.LimitReader(content, size+1), w.buffer)
-	if err == nil && written != size {
-		err = errors.New("its size is not the one stated")
+	return w.Files.AddFile(name, size, func() (io.ReadCloser, error) {
+		return io.NopCloser(&wholeReader{Reader: io.NewSectionReader(kept, 0, size), left: size}), nil
+	})
+}
+
+func (w *Writer) keepInMemory(content io.Reader, size int64) (*io.SectionReader, error) {
+	buffer := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
+	written, err := buffer.ReadFrom(content)
+	w.inMemory += int64(buffer.Cap())
+	return io.NewSectionReader(bytes.NewReader(buffer.Bytes()), 0, written), err
+}
+
+func (w *Writer) keepInSpool(content io.Reader, _ int64) (*io.SectionReader, error) {
+	if w.spool == nil {
+		if err := w.openSpool(); err != nil {
+			return nil, err
+		}
 	}
-	if err = errors.Join(err, file.Close()); err != nil {
-		return fmt.Errorf("cannot unpack %q: %w", name, err)
+	start := w.spoolSize
+	written, err := io.Copy(w.spool, content)
+	w.spoolSize += written
+	return io.NewSectionReader(w.spool, start, written), err
+}
+
+func (w *Writer) openSpool() error {
+	dir, remove, err := Scratch(w.ScratchDir)
+	if err != nil {
+		return err
+	}
+	spool, err := os.Create(filepath.Join(dir, "spool"))
+	if err != nil {
+		remove()
+		return err
+	}
+	w.spool = spool
+	w.Files.Release = func(error) {
+		_ = spool.Close() // Its content is no longer needed.
+		remove()
 	}
 	return nil
 }
 
+// wholeReader fails if its content ends early, as it does when a spool has been truncated.
+type wholeReader struct {
+	io.Reader
+	left int64
+}
+
+func (r *wholeReader) Read(data []byte) (int, error) {
+	n, err := r.Reader.Read(data)
+	r.left -= int64(n)
+	if errors.Is(err, io.EOF) && r.left > 0 {
+		err = io.ErrUnexpectedEOF
+	}
+	return n, err
+}
+
 // Folder makes a folder that may stay empty.
 func (w *Writer) Folder(name string) error {
-	name = path.Clean(name)
-	if err := w.Spend(name, 0); err != nil {
+	if err := w.Spend(path.Clean(name), 0); err != nil {
 		return err
 	}
-	return w.root.MkdirAll(name, 0o700)
+	return w.Files.AddFolder(name)
 }
 
-// Link makes a symbolic link. Where it leads is checked by whoever follows it.
+// Link makes a symbolic link.
 func (w *Writer) Link(name, target string) error {
-	name = path.Clean(name)
-	if err := w.enter(name, int64(len(target))); err != nil {
+	if err := w.Spend(path.Clean(name), int64(len(target))); err != nil {
 		return err
 	}
-	return errors.Join(w.parent.RemoveAll(path.Base(name)), w.parent.Symlink(target, path.Base(name)))
+	return w.Files.AddLink(name, target)
 }
 
-// Duplicate writes a file with the content of an earlier one.
-func (w *Writer) Duplicate(name, original string) error {
-	file, err := w.root.Open(original)
-	if err != nil {
+// duplicate writes a file with the content of an earlier one.
+func (w *Writer) duplicate(name, original string) error {
+	found, err := w.Files.follow(original)
+	if err != nil || found.IsDir() || path.IsAbs(original) {
 		return fmt.Errorf("the link %q leads out of the source, or to nothing", name)
 	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
+	if err := w.Spend(name, found.size); err != nil {
 		return err
 	}
-	return w.File(name, info.Size(), file)
+	return w.Files.AddFile(name, found.size, found.content)
 }
 
-// Remove deletes an entry and all below it.
-func (w *Writer) Remove(name string) error {
-	w.leaveParent()
+// remove deletes an entry and all below it.
+func (w *Writer) remove(name string) error {
 	if err := w.Spend(name, 0); err != nil {
 		return err
 	}
-	return w.root.RemoveAll(name)
-}
-
-// Empty deletes everything in dir.
-func Empty(dir string) error {
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
+	if parent, err := w.Files.follow(path.Dir(name)); err == nil {
+		delete(parent.children, path.Base(name))
 	}
-	return err
+	return nil
 }

@@ -2,6 +2,7 @@ package sources
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"testing"
@@ -17,16 +18,15 @@ func TestFileThatChangesAfterTheDigestIsNotRead(t *testing.T) {
 		source := &folder{path: t.TempDir(), maxSize: 1 << 20}
 		name := filepath.Join(source.path, "a.yaml")
 		err := write("good")(name)
-		_, files, _, mountErr := source.Mount(t.Context(), "")
-		if err := errors.Join(err, mountErr, change(name)); err != nil {
+		_, files, openErr := source.Open(t.Context(), tree.Request{})
+		if err := errors.Join(err, openErr, change(name)); err != nil {
 			t.Fatal(err)
 		}
-		lazy, err := tree.NewLazy(files, t.TempDir(), source.maxSize)
-		if err != nil {
-			t.Fatal(err)
+		_, err = fs.ReadFile(files, "a.yaml")
+		if errors.Is(err, fs.ErrNotExist) || (files.Close() == nil) != (err == nil) {
+			t.Errorf("%s: %v could pass for an absent file", what, err)
 		}
-		lazy.NeedAllIn(".")
-		if err := lazy.Close(); (err == nil) != (what == "same") {
+		if (err == nil) != (what == "same") {
 			t.Errorf("%s: %v", what, err)
 		}
 	}
