@@ -47,6 +47,8 @@ type variant struct {
 	decoy bool
 	// hidden objects seem not to exist, as before an installation.
 	hidden map[object.ID]bool
+	// unavailable has the API groups about which a question fails.
+	unavailable []string
 }
 
 // Render returns the chart's objects, and those that its templates looked up and found. It only reads from the cluster.
@@ -55,6 +57,10 @@ func (c *Chart) Render(ctx context.Context, client *cluster.Client, release Rele
 	var objects []Object
 	done := make(chan error, 1)
 	go func() { // A template cannot be interrupted.
+		if err := r.checkUnavailableAPIs(ctx); err != nil {
+			done <- err
+			return
+		}
 		var err error
 		objects, err = r.runAndProbe(ctx)
 		done <- r.masked(err)
@@ -169,6 +175,9 @@ func (r *rendering) scope(ctx context.Context, loaded *helmchart.Chart, tree map
 	scope, err := commonutil.ToRenderValuesWithSchemaValidation(loaded, tree, options, capabilities, r.release.SkipSchema || v.probe)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", r.chart.file("values.schema.json"), err)
+	}
+	if len(v.unavailable) > 0 {
+		scope["Capabilities"] = withUnavailable(capabilities, v.unavailable)
 	}
 	return scope, nil
 }
