@@ -19,6 +19,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/kustomize/api/resource"
 
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -80,7 +81,9 @@ func (b *build) run(ctx context.Context, k *Kustomization, in Inputs, root strin
 	noted := map[object.ID]marks{}
 	for _, res := range built.Resources() {
 		found, err := b.finish(ctx, k, res, options.Keys, in, settings)
-		id := object.ID{Group: res.GetGvk().Group, Kind: res.GetKind(), Namespace: res.GetNamespace(), Name: res.GetName()}
+		// res.GetGvk would read Kustomize's global schema, which another build may be writing.
+		group := schema.FromAPIVersionAndKind(res.GetApiVersion(), res.GetKind()).Group
+		id := object.ID{Group: group, Kind: res.GetKind(), Namespace: res.GetNamespace(), Name: res.GetName()}
 		if err != nil {
 			return fmt.Errorf("%s: %s", id, built.Redact(err.Error()))
 		}
