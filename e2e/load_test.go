@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"bytes"
+	"compress/gzip"
 	"fmt"
 	"io"
 	"io/fs"
@@ -236,13 +238,22 @@ func TestKustomizeCacheFollowsItsInputsAndHoldsNothingDecrypted(t *testing.T) {
 	w.deploys("v3", "")
 	g.commit(files{"base/kustomization.yaml": "resources: [app.yaml, s.yaml]\nsecretGenerator: [{name: g, envs: [a.env]}]", "base/a.env": w.encrypt(key, "a.env", "A="+plaintext+"\n")})
 	w.converge()
+	builds := 0
 	check(t, filepath.WalkDir(filepath.Join(w.home, "cache"), func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
-		if stored := string(must(os.ReadFile(path))(t)); strings.Contains(stored, plaintext) || strings.Contains(stored, encoded(plaintext)) {
+		content := must(os.ReadFile(path))(t)
+		if filepath.Ext(path) == ".gz" {
+			content = must(io.ReadAll(must(gzip.NewReader(bytes.NewReader(content)))(t)))(t)
+			builds++
+		}
+		if stored := string(content); strings.Contains(stored, plaintext) || strings.Contains(stored, encoded(plaintext)) {
 			t.Error(path, " has the plaintext")
 		}
 		return nil
 	}))
+	if builds == 0 {
+		t.Fatal("no build was searched")
+	}
 }
