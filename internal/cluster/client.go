@@ -211,7 +211,7 @@ func (c *Client) unlessAbsent(err error) error {
 	if apierror.Is(err, apierror.Absent) {
 		return nil
 	}
-	c.outdated.Store(true)
+	c.catalog.Outdate()
 	return errUnserved
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
@@ -40,9 +39,8 @@ var ErrUnavailable = errors.New("unavailable")
 type Kinds struct {
 	discovery *discovery.DiscoveryClient
 	host      string
-	catalog   atomic.Pointer[catalog]
-	// outdated is set once an address from the catalog has led nowhere.
-	outdated atomic.Bool
+	// catalog is outdated once one of its addresses has led nowhere.
+	catalog Newest[catalog]
 }
 
 type catalog struct {
@@ -55,11 +53,12 @@ type catalog struct {
 func (k *Kinds) Discovered() bool { return k.catalog.Load() != nil }
 
 // UpToDate reports whether Discover has succeeded, and no request since has shown it wrong.
-func (k *Kinds) UpToDate() bool { return k.Discovered() && !k.outdated.Load() }
+func (k *Kinds) UpToDate() bool { return k.catalog.UpToDate() }
 
 // Discover asks the server what it serves. An aggregated API that is down fails only its own kinds.
 func (k *Kinds) Discover(ctx context.Context) error {
 	return retry(ctx, func() error {
+		read := k.catalog.Begin()
 		groups, lists, err := k.discovery.ServerGroupsAndResourcesWithContext(ctx)
 		failed, partial := discovery.GroupDiscoveryFailedErrorGroups(err)
 		if apierror.Is(err, apierror.LoginFailed) {
@@ -93,8 +92,7 @@ func (k *Kinds) Discover(ctx context.Context) error {
 				}
 			}
 		}
-		k.catalog.Store(found)
-		k.outdated.Store(false)
+		k.catalog.Store(read, found)
 		return nil
 	})
 }
