@@ -101,7 +101,7 @@ func (f *Fleet) Serve(ctx context.Context, roster owner.Roster) {
 	f.lookForHelm(ctx)
 	f.selection().Follow(ctx, roster, func(name string, u *unstructured.Unstructured) gotk.Member {
 		g := f.newGuard(name)
-		g.take(u)
+		g.Remember(u)
 		return g
 	})
 }
@@ -109,15 +109,15 @@ func (f *Fleet) Serve(ctx context.Context, roster owner.Roster) {
 func (f *Fleet) enrol(g *Guard) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.guards[g.name] = g
+	f.guards[g.Name] = g
 }
 
 func (f *Fleet) dismiss(g *Guard) {
 	f.tellsOfHelm.CompareAndSwap(g, nil)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.guards[g.name] == g {
-		delete(f.guards, g.name)
+	if f.guards[g.Name] == g {
+		delete(f.guards, g.Name)
 	}
 }
 

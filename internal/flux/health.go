@@ -75,11 +75,11 @@ func (k *Kustomization) awaits(id object.ID) bool {
 
 // healthWarning says what follows when an object is left out of the health check.
 func (g *Guard) healthWarning(ctx context.Context, subject string) string {
-	warning := "Flux leaves " + subject + " out of its health checks, so " + g.name + " may turn Ready though that is not"
-	all, _ := kind.Ref(g.cluster, "") // The guard has read one.
+	warning := "Flux leaves " + subject + " out of its health checks, so " + g.Name + " may turn Ready though that is not"
+	all, _ := kind.Ref(g.Cluster, "") // The guard has read one.
 	var dependents []string
-	_, err := g.cluster.List(ctx, cluster.Query{Ref: all}, func(u *unstructured.Unstructured, _ cluster.Item) {
-		if other, err := Parse(u); err == nil && other.dependsOn(g.name) {
+	_, err := g.Cluster.List(ctx, cluster.Query{Ref: all}, func(u *unstructured.Unstructured, _ cluster.Item) {
+		if other, err := Parse(u); err == nil && other.dependsOn(g.Name) {
 			dependents = append(dependents, other.FullName())
 		}
 	})

@@ -6,7 +6,6 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/desired"
-	"github.com/trueup-gitops/trueup/internal/gotk"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
@@ -30,7 +29,7 @@ func (g *Guard) HoldNotice(seen *live.Sighting) string {
 
 // Holding implements owner.Holder.
 func (g *Guard) Holding(id object.ID) decide.Holding {
-	if k := g.latest.Load(); k != nil && k.awaits(id) {
+	if k := g.Latest(); k != nil && k.awaits(id) {
 		return decide.HoldsForPauses
 	}
 	return decide.HoldsAlways
@@ -48,8 +47,7 @@ func (g *Guard) HoldWarning(ctx context.Context, id object.ID) string {
 func (g *Guard) KeepSetPause(ctx context.Context, mayWrite bool) (string, error) {
 	caveat := "Flux still deploys to the objects that nobody edits, unless it is suspended; " +
 		"what nested Kustomizations and HelmReleases deploy is not covered"
-	ref, carrier := g.PauseCarrier()
-	if k := g.latest.Load(); k != nil && k.Spec.Wait {
+	if k := g.Latest(); k != nil && k.Spec.Wait {
 		if pause := k.Annotations[object.PauseKey]; g.warnedOfPause != pause {
 			g.warnedOfPause = pause
 			g.pauseWarning = g.healthWarning(ctx, "an edited object")
@@ -59,7 +57,7 @@ func (g *Guard) KeepSetPause(ctx context.Context, mayWrite bool) (string, error)
 	if !mayWrite {
 		return caveat, nil
 	}
-	return caveat, gotk.ShareInPause(ctx, g.cluster, ref, carrier)
+	return caveat, g.ShareInPause(ctx)
 }
 
 // Saw keeps track of trueup's holds. After a restart nothing else knows of one on an object that has left its
@@ -79,7 +77,7 @@ func (f *Fleet) noteHold(id object.ID, seen *live.Sighting) {
 	}
 	f.holds[id] = seen.Kustomization()
 	if g := f.guards[seen.Kustomization()]; g != nil && !g.covers(id) {
-		g.changed.Raise()
+		g.AskForPass()
 	}
 }
 
@@ -102,8 +100,8 @@ func (f *Fleet) heldBy(name string) []*object.Manifest {
 }
 
 func (g *Guard) warnOfHolds() {
-	for _, m := range g.fleet.heldBy(g.name) {
-		g.log.Warn(fmt.Sprintf("%s is held, and its Kustomization is deleted or no longer selected; unless another trueup guards it, remove its %s annotation", m.ID, object.FluxReconcileKey))
+	for _, m := range g.fleet.heldBy(g.Name) {
+		g.Log.Warn(fmt.Sprintf("%s is held, and its Kustomization is deleted or no longer selected; unless another trueup guards it, remove its %s annotation", m.ID, object.FluxReconcileKey))
 	}
 }
 

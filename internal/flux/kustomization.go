@@ -22,15 +22,11 @@ import (
 const Manager = "kustomize-controller"
 
 // Kustomization is a Flux Kustomization at one moment. It is immutable.
-type Kustomization struct {
-	kustomizev1.Kustomization
-	// Metadata is the object without its spec and status.
-	Metadata *unstructured.Unstructured
-}
+type Kustomization struct{ kustomizev1.Kustomization }
 
 // Parse reads a Kustomization.
 func Parse(u *unstructured.Unstructured) (*Kustomization, error) {
-	k := &Kustomization{Metadata: gotk.Metadata(u)}
+	k := &Kustomization{}
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, &k.Kustomization); err != nil {
 		return nil, fmt.Errorf("cannot read Kustomization %s/%s: %w", u.GetNamespace(), u.GetName(), err)
 	}

@@ -78,7 +78,7 @@ func (g *Guard) addCaveats(offer *owner.Offer, render *Render, phase decide.Verd
 		return
 	}
 	offer.Unverified = render.Unverified
-	switch k := g.latest.Load(); {
+	switch k := g.Latest(); {
 	case render.Fault != nil:
 		offer.Unguarded = render.Unverified
 	case phase.Status == decide.Blocked, k != nil && k.waits():
@@ -108,14 +108,14 @@ func (g *Guard) awaitRender(ctx context.Context) (render *Render, err error) {
 	if g.fleet.continuous {
 		_, err = look()
 	} else {
-		err = owner.AwaitIdle(ctx, g.log, "Flux", g.fleet.Timeout, look)
+		err = owner.AwaitIdle(ctx, g.Log, "Flux", g.fleet.Timeout, look)
 	}
 	return render, err
 }
 
 func (g *Guard) render(ctx context.Context) (*Render, decide.Verdict, error) {
 	err := g.Refresh(ctx)
-	k := g.latest.Load()
+	k := g.Latest()
 	if err != nil || k == nil {
 		return nil, decide.Verdict{}, err
 	}
@@ -126,26 +126,26 @@ func (g *Guard) render(ctx context.Context) (*Render, decide.Verdict, error) {
 	}
 	render, err := g.renderer.render(ctx, k)
 	if err == nil && !g.fleet.continuous && render.Fault == nil {
-		verdict, err = k.judge(render, func() (artifact, error) { return k.artifact(ctx, g.cluster) })
+		verdict, err = k.judge(render, func() (artifact, error) { return k.artifact(ctx, g.Cluster) })
 	}
 	return render, verdict, err
 }
 
 func (g *Guard) snapshotOf(ctx context.Context, render *Render) (*desired.Snapshot, error) {
-	if !g.cluster.UpToDate() || !g.cluster.ServesAll(render.Manifests) {
-		if err := g.cluster.Discover(ctx); err != nil {
+	if !g.Cluster.UpToDate() || !g.Cluster.ServesAll(render.Manifests) {
+		if err := g.Cluster.Discover(ctx); err != nil {
 			return nil, err
 		}
 	}
-	held := g.fleet.heldBy(g.name)
+	held := g.fleet.heldBy(g.Name)
 	if known := g.snapshot.Load(); known != nil && known.Basis == render && !known.Unplaced &&
 		!slices.ContainsFunc(held, func(m *object.Manifest) bool { return known.ByID[m.ID] == nil }) {
 		return known, nil
 	}
-	planner := &apply.Planner{Cluster: g.cluster, Rules: ownership.NewRules(Manager, g.fleet.OverrideManagers), Principal: principal}
+	planner := &apply.Planner{Cluster: g.Cluster, Rules: ownership.NewRules(Manager, g.fleet.OverrideManagers), Principal: principal}
 	var err error
 	if render.User != "" {
-		if planner.Cluster, err = g.cluster.As(render.User); err != nil {
+		if planner.Cluster, err = g.Cluster.As(render.User); err != nil {
 			return nil, err
 		}
 	}

@@ -51,12 +51,12 @@ func (k *Kustomization) phase() decide.Verdict {
 
 // Clear applies the write rule, uncached.
 func (g *Guard) Clear(ctx context.Context, intent owner.Intent) (decide.Verdict, error) {
-	k, err := Get(ctx, g.cluster, g.name)
+	k, err := g.Get(ctx)
 	if err != nil {
 		return decide.Verdict{}, err
 	}
 	render, _ := intent.Snapshot.Basis.(*Render) // The guard made the snapshot.
-	return k.clear(render, intent, func() (artifact, error) { return k.artifact(ctx, g.cluster) })
+	return k.clear(render, intent, func() (artifact, error) { return k.artifact(ctx, g.Cluster) })
 }
 
 // clear is the write rule. offered reads the source's artifact, and is called only if that matters.

@@ -57,11 +57,6 @@ func (k Kind) Get(ctx context.Context, client *cluster.Client, name string) (*un
 	return u, nil
 }
 
-// Metadata returns u without its spec and status.
-func Metadata(u *unstructured.Unstructured) *unstructured.Unstructured {
-	return &unstructured.Unstructured{Object: map[string]any{"metadata": u.Object["metadata"]}}
-}
-
 // User returns whom Flux impersonates for an object in namespace, or "" if account is.
 func User(namespace, account string) string {
 	if account == "" {

@@ -14,9 +14,19 @@ import (
 	"github.com/trueup-gitops/trueup/internal/ownership"
 )
 
+// PauseCarrier returns the metadata of the Kustomization or HelmRelease, or nil if that is not known.
+func (g *Guard[T]) PauseCarrier() (cluster.Ref, *unstructured.Unstructured) {
+	ref, err := g.kind.Ref(g.Cluster, g.Name)
+	if latest := g.latest.Load(); latest != nil && err == nil {
+		return ref, latest.metadata
+	}
+	return ref, nil
+}
+
 // ShareInPause makes trueup an owner of the carrier's pause annotations. While kubectl alone owns them, the next run
 // of the Kustomization that manages the carrier removes them.
-func ShareInPause(ctx context.Context, client *cluster.Client, ref cluster.Ref, carrier *unstructured.Unstructured) error {
+func (g *Guard[T]) ShareInPause(ctx context.Context) error {
+	ref, carrier := g.PauseCarrier()
 	if carrier == nil {
 		return nil
 	}
@@ -37,7 +47,7 @@ func ShareInPause(ctx context.Context, client *cluster.Client, ref cluster.Ref, 
 	share.SetUID(carrier.GetUID())
 	share.SetResourceVersion(carrier.GetResourceVersion())
 	share.SetAnnotations(annotations)
-	_, err = client.Patch(ctx, ref, types.ApplyPatchType, share.Object, cluster.Write{Manager: object.PauseManager})
+	_, err = g.Cluster.Patch(ctx, ref, types.ApplyPatchType, share.Object, cluster.Write{Manager: object.PauseManager})
 	if apierrors.IsConflict(err) {
 		return nil // That change brings another pass.
 	}

@@ -72,11 +72,11 @@ func (f *HelmReleases) Serve(ctx context.Context, roster owner.Roster) {
 	f.selection.Follow(ctx, roster, func(name string, u *unstructured.Unstructured) gotk.Member {
 		g := newGuard(f.config, f.storage, name, true)
 		g.continuous = true
-		g.take(u)
+		g.Remember(u)
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		maps.DeleteFunc(f.guards, func(name string, old *Guard) bool {
-			return old.release.Load() == nil && !slices.Contains(f.selection.Names, name)
+			return old.Latest() == nil && !slices.Contains(f.selection.Names, name)
 		})
 		f.guards[name] = g
 		return g
@@ -87,8 +87,8 @@ func (f *HelmReleases) changed(at place) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, g := range f.guards {
-		if g.placeOf(g.release.Load()) == at {
-			g.changed.Raise()
+		if g.placeOf(g.Latest()) == at {
+			g.AskForPass()
 		}
 	}
 }
@@ -221,7 +221,7 @@ func (f *Releases) changed(at place, roster owner.Roster) {
 	defer f.mu.Unlock()
 	switch g, wanted := f.guards[at], f.wants(at, all); {
 	case g != nil && wanted:
-		g.changed.Raise()
+		g.AskForPass()
 	case g != nil:
 		roster.Remove(g)
 		delete(f.guards, at)

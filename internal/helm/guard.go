@@ -3,9 +3,7 @@ package helm
 import (
 	"cmp"
 	"context"
-	"errors"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,7 +14,6 @@ import (
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/gotk"
-	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/owner"
@@ -33,21 +30,14 @@ var view = live.View{Selector: managedByLabel + "=" + managedByHelm, Manager: cl
 
 // Guard is one release as the owner of a set.
 type Guard struct {
+	// Guard follows the HelmRelease. Unless managed is set there is none, and its Name is the release's.
+	*gotk.Guard[release]
+	managed bool
 	config  Config
 	storage *storage
-	// name is the HelmRelease's if managed is set, and else the release's.
-	name    string
-	managed bool
 	// continuous is set under a daemon.
 	continuous bool
-	log        *zap.Logger
-	inventory  *inventory.Inventory
-	changed    owner.Signal
-	requests   *gotk.Requests
 
-	// release is nil if no HelmRelease is known. watched is set while a watch keeps it up to date.
-	release atomic.Pointer[release]
-	watched atomic.Bool
 	// listed is the versions as last read, for where no watch covers them.
 	listed atomic.Pointer[versions]
 	// loaded is what the latest snapshot was made from.
@@ -65,11 +55,8 @@ var (
 )
 
 func newGuard(config Config, storage *storage, name string, managed bool) *Guard {
-	g := &Guard{
-		config: config, storage: storage, name: name, managed: managed, inventory: inventory.InMemory(),
-		changed: owner.NewSignal(), requests: gotk.NewRequests(kind, config.Cluster, name),
-	}
-	g.log = config.Log.With(zap.String("set", g.Identity().Name))
+	log := config.Log.With(zap.String("set", setName(name, managed)))
+	g := &Guard{Guard: gotk.NewGuard(kind, parseRelease, config.Cluster, name, log), managed: managed, config: config, storage: storage}
 	g.listed.Store(&versions{})
 	g.writer.Store(new(cliManager))
 	if managed {
@@ -78,22 +65,23 @@ func newGuard(config Config, storage *storage, name string, managed bool) *Guard
 	return g
 }
 
-// Identity names the set so that it differs from a Kustomization of the same name.
-func (g *Guard) Identity() owner.Identity {
-	name := "helm/" + g.name
-	if g.managed {
-		name = kind.GVK.Kind + "/" + g.name
+// setName differs from the name of a Kustomization's set, though the two objects may have the same name.
+func setName(name string, managed bool) string {
+	if managed {
+		return kind.GVK.Kind + "/" + name
 	}
-	return owner.Identity{Name: name, Program: "Helm", Selector: view.Selector, View: view, Creates: true}
+	return "helm/" + name
 }
 
-// Inventory is only in memory, as Helm keeps its own records.
-func (g *Guard) Inventory() *inventory.Inventory { return g.inventory }
+// Identity implements owner.Owner.
+func (g *Guard) Identity() owner.Identity {
+	return owner.Identity{Name: setName(g.Name, g.managed), Program: "Helm", Selector: view.Selector, View: view, Creates: true}
+}
 
 // placeOf returns where the records are, which is nowhere for a HelmRelease without a history.
 func (g *Guard) placeOf(r *release) place {
 	if !g.managed {
-		namespace, name, _ := strings.Cut(g.name, "/")
+		namespace, name, _ := strings.Cut(g.Name, "/")
 		return place{namespace, name}
 	}
 	if r == nil {
@@ -104,7 +92,7 @@ func (g *Guard) placeOf(r *release) place {
 
 // userOf returns whom to impersonate, or "".
 func (g *Guard) userOf(r *release) string {
-	namespace, _, _ := strings.Cut(g.name, "/")
+	namespace, _, _ := strings.Cut(g.Name, "/")
 	if r == nil {
 		return gotk.User(namespace, g.config.DefaultServiceAccount)
 	}
@@ -113,7 +101,7 @@ func (g *Guard) userOf(r *release) string {
 
 // state returns the release as last seen.
 func (g *Guard) state() state {
-	s := state{managed: g.managed, release: g.release.Load()}
+	s := state{managed: g.managed, release: g.Latest()}
 	var watched bool
 	if s.versions, watched = g.storage.versions(g.placeOf(s.release)); !watched {
 		s.versions = *g.listed.Load()
@@ -142,83 +130,39 @@ func (g *Guard) Rival(_ object.ID, meta object.Meta, manifest *object.Manifest) 
 
 // PauseCarrier returns the HelmRelease, if there is one.
 func (g *Guard) PauseCarrier() (cluster.Ref, *unstructured.Unstructured) {
-	r := g.release.Load()
-	if r == nil {
+	if !g.managed {
 		return cluster.Ref{}, nil
 	}
-	ref, _ := kind.Ref(g.config.Cluster, g.name) // It was read by this address.
-	return ref, r.metadata
+	return g.Guard.PauseCarrier()
 }
 
-// Refresh reads the HelmRelease, unless a watch does.
+// Refresh reads the HelmRelease, if there is one and no watch does.
 func (g *Guard) Refresh(ctx context.Context) error {
-	if !g.managed || (g.watched.Load() && g.release.Load() != nil) {
+	if !g.managed {
 		return nil
 	}
-	r, err := g.getRelease(ctx)
-	if err == nil || errors.Is(err, gotk.ErrAbsent) {
-		g.release.Store(r)
-	}
-	return err
-}
-
-func (g *Guard) getRelease(ctx context.Context) (*release, error) {
-	u, err := kind.Get(ctx, g.config.Cluster, g.name)
-	if err != nil {
-		return nil, err
-	}
-	return parseRelease(u)
-}
-
-// Observe implements gotk.Member.
-func (g *Guard) Observe(u *unstructured.Unstructured) {
-	g.take(u)
-	g.changed.Raise()
-}
-
-func (g *Guard) take(u *unstructured.Unstructured) {
-	var r *release
-	if u != nil {
-		r, _ = parseRelease(u) // Refresh reports one that cannot be read.
-	}
-	g.release.Store(r)
-}
-
-// Watched implements gotk.Member.
-func (g *Guard) Watched(watched bool) { g.watched.Store(watched) }
-
-// Follow passes on the release's changes, and the requests to helm-controller.
-func (g *Guard) Follow(ctx context.Context, changed func()) {
-	var passing sync.WaitGroup
-	defer passing.Wait()
-	passing.Go(func() { g.changed.Each(ctx, changed) })
-	g.requests.Follow(ctx, g.log)
+	return g.Guard.Refresh(ctx)
 }
 
 // Reference implements owner.Parent.
 func (g *Guard) Reference() (*corev1.ObjectReference, string) {
-	r, loaded := g.release.Load(), g.loaded.Load()
-	if r == nil || loaded == nil {
+	reference, loaded := g.ObjectReference(), g.loaded.Load()
+	if reference == nil || loaded == nil {
 		return nil, ""
 	}
-	return &corev1.ObjectReference{
-		APIVersion: kind.GVK.GroupVersion().String(), Kind: kind.GVK.Kind, Namespace: r.metadata.GetNamespace(), Name: r.metadata.GetName(), UID: r.metadata.GetUID(),
-	}, loaded.revision()
+	return reference, loaded.revision()
 }
 
 // Request asks helm-controller to run, if that would correct anything. It never forces an upgrade.
 func (g *Guard) Request() {
-	if g.release.Load().corrects() {
-		g.requests.Raise()
+	if g.Latest().corrects() {
+		g.Guard.Request()
 	}
 }
 
 // Corrected frees a helm-controller that a collision has left stuck.
 func (g *Guard) Corrected() {
-	if r := g.release.Load(); r != nil && r.stuck {
-		g.requests.Raise()
+	if r := g.Latest(); r != nil && r.stuck {
+		g.Guard.Request()
 	}
 }
-
-// Flush implements owner.Delegate.
-func (g *Guard) Flush(ctx context.Context) error { return g.requests.Flush(ctx) }

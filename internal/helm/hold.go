@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/trueup-gitops/trueup/internal/decide"
-	"github.com/trueup-gitops/trueup/internal/gotk"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
@@ -17,7 +16,7 @@ func (g *Guard) HoldKey() string { return object.HelmDriftKey }
 
 // Holding is needed only against helm-controller's own drift correction.
 func (g *Guard) Holding(object.ID) decide.Holding {
-	if g.release.Load().corrects() {
+	if g.Latest().corrects() {
 		return decide.HoldsAlways
 	}
 	return decide.HoldsNever
@@ -28,7 +27,7 @@ func (g *Guard) NoteHold(object.ID, *live.Sighting) {}
 
 // HoldNotice implements owner.Holder.
 func (g *Guard) HoldNotice(seen *live.Sighting) string {
-	if g.release.Load().corrects() && !seen.Is(object.HelmDriftKey, object.Disabled) {
+	if g.Latest().corrects() && !seen.Is(object.HelmDriftKey, object.Disabled) {
 		return untilUpgrade + "; helm-controller is not held back, as trueup changes no object"
 	}
 	return untilUpgrade
@@ -39,9 +38,8 @@ func (g *Guard) HoldWarning(context.Context, object.ID) string { return "" }
 
 // KeepSetPause implements owner.Holder.
 func (g *Guard) KeepSetPause(ctx context.Context, mayWrite bool) (string, error) {
-	if !mayWrite {
+	if !mayWrite || !g.managed {
 		return untilUpgrade, nil
 	}
-	ref, carrier := g.PauseCarrier()
-	return untilUpgrade, gotk.ShareInPause(ctx, g.config.Cluster, ref, carrier)
+	return untilUpgrade, g.ShareInPause(ctx)
 }

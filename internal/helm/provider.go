@@ -92,7 +92,7 @@ func (g *Guard) awaitState(ctx context.Context) (current state, err error) {
 		_, err = look()
 		return current, err
 	}
-	err = owner.AwaitIdle(ctx, g.log, "Helm", g.config.Timeout, look)
+	err = owner.AwaitIdle(ctx, g.Log, "Helm", g.config.Timeout, look)
 	return current, err
 }
 
@@ -119,9 +119,9 @@ func (g *Guard) readState(ctx context.Context) (state, error) {
 
 func (g *Guard) clientOf(r *release) (*cluster.Client, error) {
 	if user := g.userOf(r); user != "" {
-		return g.config.Cluster.As(user)
+		return g.Cluster.As(user)
 	}
-	return g.config.Cluster, nil
+	return g.Cluster, nil
 }
 
 // load reads a version's record, unless it is at hand.
@@ -135,7 +135,7 @@ func (g *Guard) load(ctx context.Context, r *release, v version) *basis {
 	}
 	if sameRecord && known.user == next.user && known.settings == next.settings {
 		placed := known.snapshot == nil || !known.snapshot.Unplaced
-		if (known.fault == nil && placed && g.config.Cluster.UpToDate()) || errors.Is(known.fault, errDamaged) {
+		if (known.fault == nil && placed && g.Cluster.UpToDate()) || errors.Is(known.fault, errDamaged) {
 			return known
 		}
 	}
@@ -166,7 +166,7 @@ func (g *Guard) read(ctx context.Context, r *release, into *basis) error {
 	} else {
 		for _, rule := range r.detection.Ignore {
 			if err := into.ignores.Add(rule.Paths, rule.Target); err != nil {
-				return fmt.Errorf("spec.driftDetection.ignore of HelmRelease %s: %w", g.name, err)
+				return fmt.Errorf("spec.driftDetection.ignore of HelmRelease %s: %w", g.Name, err)
 			}
 		}
 	}

@@ -16,7 +16,6 @@ var kind = gotk.Kind{GVK: helmv2.GroupVersion.WithKind(helmv2.HelmReleaseKind), 
 
 // release is what trueup needs of a HelmRelease at one moment. It is immutable.
 type release struct {
-	metadata *unstructured.Unstructured
 	// at and version are the newest entry of its history. version is 0 if there is none.
 	at      place
 	version int
@@ -35,7 +34,7 @@ func parseRelease(u *unstructured.Unstructured) (*release, error) {
 		return nil, err
 	}
 	r := &release{
-		metadata: gotk.Metadata(u), account: hr.Spec.ServiceAccountName, detection: hr.GetDriftDetection(),
+		account: hr.Spec.ServiceAccountName, detection: hr.GetDriftDetection(),
 		remote: hr.Spec.KubeConfig != nil, deleting: hr.DeletionTimestamp != nil, suspended: hr.Spec.Suspend,
 		secretValues: slices.ContainsFunc(hr.Spec.ValuesFrom, func(from helmv2.ValuesReference) bool { return from.Kind == "Secret" }),
 	}

@@ -99,7 +99,7 @@ func (g *Guard) Clear(ctx context.Context, intent owner.Intent) (decide.Verdict,
 	})
 	if g.managed {
 		reading.Go(func() (err error) {
-			current.release, err = g.getRelease(ctx)
+			current.release, err = g.Get(ctx)
 			return err
 		})
 	}
@@ -125,7 +125,7 @@ func (g *Guard) isVouchedFor(loaded *basis, intent owner.Intent) bool {
 		return true
 	}
 	// Else trueup must have seen it match this very manifest, marks included.
-	record, _ := g.inventory.Get(m.ID)
+	record, _ := g.Inventory().Get(m.ID)
 	return record.StandsAt(m) && loaded.namespace == loaded.at.namespace
 }
 
