@@ -1,8 +1,8 @@
 package chart
 
 import (
-	"cmp"
 	"encoding/base64"
+	"maps"
 	"net/url"
 	"regexp"
 	"slices"
@@ -27,11 +27,12 @@ var (
 func LikelySecrets(objects []Object, values ...map[string]any) []string {
 	var found []string
 	for _, tree := range values {
-		eachText(tree, "", func(key, text string) {
-			if secretKey.MatchString(key) && !nameKey.MatchString(key) {
+		for steps, node := range object.Walk(tree) {
+			text, isText := textOf(node)
+			if isText && namesSecret(nameOfValue(steps)) {
 				found = append(found, text)
 			}
-		})
+		}
 	}
 	for _, o := range objects {
 		found = append(found, valuesOf(o.Unstructured)...)
@@ -39,17 +40,28 @@ func LikelySecrets(objects []Object, values ...map[string]any) []string {
 	return slices.DeleteFunc(found, func(text string) bool { return len(text) < shortSecret })
 }
 
+func namesSecret(key string) bool { return secretKey.MatchString(key) && !nameKey.MatchString(key) }
+
+// nameOfValue returns the nearest key that says what a value is. The key "value" does not, so a sibling "name" takes
+// its place, as in env, or else the key above it.
+func nameOfValue(steps []object.Step) string {
+	for _, step := range slices.Backward(steps) {
+		if step.Key != "value" {
+			return step.Key
+		}
+		if name, _ := step.In["name"].(string); name != "" {
+			return name
+		}
+	}
+	return ""
+}
+
 // valuesOf returns what a Secret holds, and nothing for another kind.
 func valuesOf(u *unstructured.Unstructured) []string {
 	if object.IDOf(u).GroupKind() != object.Secret {
 		return nil
 	}
-	values := Texts(u.Object["stringData"])
-	for _, encoded := range Texts(u.Object["data"]) {
-		plain, _ := base64.StdEncoding.DecodeString(encoded)
-		values = append(values, string(plain))
-	}
-	return values
+	return slices.AppendSeq(Texts(u.Object["stringData"]), maps.Values(object.SecretData(u.Object)))
 }
 
 // Repeats reports whether the object has one of the secrets. What is part of its name is no secret, and a short one
@@ -75,9 +87,13 @@ func Repeats(u *unstructured.Unstructured, secrets []string) bool {
 	})
 }
 
-// Texts returns every string below node, and every number that was read as values are.
-func Texts(node any) (texts []string) {
-	eachText(node, "", func(_, text string) { texts = append(texts, text) })
+// Texts returns every string below root, and every float64, which is how Helm reads the numbers in values.
+func Texts(root any) (texts []string) {
+	for _, node := range object.Walk(root) {
+		if text, isText := textOf(node); isText {
+			texts = append(texts, text)
+		}
+	}
 	return texts
 }
 
@@ -90,26 +106,12 @@ func TextsNotIn(node, public any) []string {
 	return slices.DeleteFunc(Texts(node), func(text string) bool { return known[text] })
 }
 
-// eachText visits each of Texts, with the nearest key above it.
-func eachText(node any, key string, visit func(key, text string)) {
-	switch node := node.(type) {
-	case map[string]any:
-		for childKey, child := range node {
-			if childKey == "value" { // It is named by the key above it or, as in env, by its sibling.
-				name, _ := node["name"].(string)
-				childKey = cmp.Or(name, key)
-			}
-			eachText(child, childKey, visit)
-		}
-	case []any:
-		for _, child := range node {
-			eachText(child, key, visit)
-		}
-	case float64:
-		visit(key, numberText(node))
-	case string:
-		visit(key, node)
+func textOf(node any) (text string, isText bool) {
+	if number, isNumber := node.(float64); isNumber {
+		return numberText(number), true
 	}
+	text, isText = node.(string)
+	return text, isText
 }
 
 func numberText(number float64) string { return strconv.FormatFloat(number, 'f', -1, 64) }

@@ -55,7 +55,7 @@ func (k *Kustomization) PrunesOnDeletion() bool {
 
 // WhyKept says why Flux would not prune the object, or "".
 func (k *Kustomization) WhyKept(live *unstructured.Unstructured) string {
-	switch meta := (object.Meta{Labels: live.GetLabels(), Annotations: live.GetAnnotations()}); {
+	switch meta := object.MetaOf(live); {
 	case meta.Kustomization() != k.FullName():
 		return "it does not carry this Kustomization's labels"
 	case meta.Is(object.FluxPruneKey, object.Disabled):

@@ -2,7 +2,6 @@ package gotk
 
 import (
 	"context"
-	"encoding/base64"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -27,13 +26,9 @@ func (read Reader) Required(ctx context.Context, id object.ID) (*unstructured.Un
 
 // Entries returns the data of a ConfigMap or a Secret.
 func Entries(u *unstructured.Unstructured) map[string]string {
-	data, _, _ := unstructured.NestedStringMap(u.Object, "data") // The server admits nothing else.
-	if u.GetKind() != object.Secret.Kind {
-		return data
+	if u.GetKind() == object.Secret.Kind {
+		return object.SecretData(u.Object)
 	}
-	for key, encoded := range data {
-		plain, _ := base64.StdEncoding.DecodeString(encoded)
-		data[key] = string(plain)
-	}
+	data, _, _ := unstructured.NestedStringMap(u.Object, "data") // The server admits nothing but strings.
 	return data
 }

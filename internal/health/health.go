@@ -55,7 +55,7 @@ var (
 // Of judges an object.
 func Of(u *unstructured.Unstructured) Health {
 	kind := u.GroupVersionKind().GroupKind()
-	meta := object.Meta{Labels: u.GetLabels(), Annotations: u.GetAnnotations()}
+	meta := object.MetaOf(u)
 	switch {
 	case meta.Is(object.WaitKey, object.Disabled):
 		return Health{}
@@ -63,7 +63,7 @@ func Of(u *unstructured.Unstructured) Health {
 		return ofJob(u)
 	case kind == object.Workflow:
 		return ofPhase(u)
-	case kind == object.Pod && (text(u, "status", "phase") == "Failed" || isOneOff(u, meta)):
+	case kind == object.Pod && (object.StringAt(u, "status", "phase") == "Failed" || isOneOff(u, meta)):
 		return ofPhase(u)
 	case u.GetDeletionTimestamp() != nil:
 		return Progressing.Because("it is being deleted")
@@ -81,7 +81,7 @@ func Of(u *unstructured.Unstructured) Health {
 
 // isOneOff reports whether a Pod is a hook that comes to an end.
 func isOneOff(pod *unstructured.Unstructured, meta object.Meta) bool {
-	return meta.Hook() != nil && text(pod, "spec", "restartPolicy") != "Always"
+	return meta.Hook() != nil && object.StringAt(pod, "spec", "restartPolicy") != "Always"
 }
 
 // ofJob differs from kstatus, which counts a running Job as ready, and does not say why one failed.
@@ -92,19 +92,19 @@ func ofJob(job *unstructured.Unstructured) Health {
 	if failed := conditionOf(job, "Failed"); failed.holds() {
 		return Failed.Because(cmp.Or(failed.why(), "its Pods have failed"))
 	}
-	if isSet(job, "spec", "suspend") {
+	if object.BoolAt(job, "spec", "suspend") {
 		return Suspended.Because("the Job is suspended")
 	}
-	return Progressing.Because(fmt.Sprintf("the Job has not completed (%d active, %d failed)", number(job, "status", "active"), number(job, "status", "failed")))
+	return Progressing.Because(fmt.Sprintf("the Job has not completed (%d active, %d failed)", object.IntAt(job, "status", "active"), object.IntAt(job, "status", "failed")))
 }
 
 // ofPhase is for a Pod or a Workflow that is to run to its end. kstatus counts a failed one as ready.
 func ofPhase(u *unstructured.Unstructured) Health {
-	switch phase := text(u, "status", "phase"); phase {
+	switch phase := object.StringAt(u, "status", "phase"); phase {
 	case "Succeeded":
 		return Health{}
 	case "Failed", "Error":
-		return Failed.Because(cmp.Or(text(u, "status", "message"), text(u, "status", "reason"), "its phase is "+phase))
+		return Failed.Because(cmp.Or(object.StringAt(u, "status", "message"), object.StringAt(u, "status", "reason"), "its phase is "+phase))
 	default:
 		return Progressing.Because("it has not completed (" + cmp.Or(phase, "Pending") + ")")
 	}
@@ -144,22 +144,22 @@ func staleCondition(u *unstructured.Unstructured) (condition, bool) {
 		return ready, ready.generation < u.GetGeneration()
 	}
 	newest := slices.MaxFunc(dated, func(a, b condition) int { return cmp.Compare(a.generation, b.generation) })
-	return newest, newest.generation < u.GetGeneration() && number(u, "status", "observedGeneration") != u.GetGeneration()
+	return newest, newest.generation < u.GetGeneration() && object.IntAt(u, "status", "observedGeneration") != u.GetGeneration()
 }
 
 // unlessDormant recognises the unready objects that no controller is working on.
 func unlessDormant(u *unstructured.Unstructured, health Health) Health {
-	observed := number(u, "status", "observedGeneration") == u.GetGeneration()
+	observed := object.IntAt(u, "status", "observedGeneration") == u.GetGeneration()
 	switch kind := u.GroupVersionKind().GroupKind(); {
-	case kind == deployment && isSet(u, "spec", "paused"):
+	case kind == deployment && object.BoolAt(u, "spec", "paused"):
 		return Dormant.Because("its rollout is paused")
-	case kind == daemonSet && text(u, "spec", "updateStrategy", "type") == "OnDelete":
-		if observed && number(u, "status", "numberAvailable") >= number(u, "status", "desiredNumberScheduled") {
+	case kind == daemonSet && object.StringAt(u, "spec", "updateStrategy", "type") == "OnDelete":
+		if observed && object.IntAt(u, "status", "numberAvailable") >= object.IntAt(u, "status", "desiredNumberScheduled") {
 			return Health{}
 		}
-	case kind == object.Claim && text(u, "status", "phase") == "Pending" && u.GetAnnotations()["volume.kubernetes.io/selected-node"] == "":
-		health.Class = text(u, "spec", "storageClassName")
-	case strings.HasSuffix(kind.Group, ".toolkit.fluxcd.io") && isSet(u, "spec", "suspend"):
+	case kind == object.Claim && object.StringAt(u, "status", "phase") == "Pending" && u.GetAnnotations()["volume.kubernetes.io/selected-node"] == "":
+		health.Class = object.StringAt(u, "spec", "storageClassName")
+	case strings.HasSuffix(kind.Group, ".toolkit.fluxcd.io") && object.BoolAt(u, "spec", "suspend"):
 		return Dormant.Because("it is suspended")
 	}
 	return health
@@ -172,5 +172,5 @@ func ClassID(name string) object.ID {
 
 // BindsLate reports whether a StorageClass, which may be nil, binds a claim only for a Pod.
 func BindsLate(class *unstructured.Unstructured) bool {
-	return class != nil && text(class, "volumeBindingMode") == "WaitForFirstConsumer"
+	return class != nil && object.StringAt(class, "volumeBindingMode") == "WaitForFirstConsumer"
 }

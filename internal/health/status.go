@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/trueup-gitops/trueup/internal/object"
 )
 
 // condition is one of status.conditions. The zero value stands for one that is missing.
@@ -21,7 +23,10 @@ func conditions(u *unstructured.Unstructured) []condition {
 	for _, item := range items {
 		fields, _ := item.(map[string]any)
 		c := &unstructured.Unstructured{Object: fields}
-		all = append(all, condition{text(c, "type"), text(c, "status"), text(c, "reason"), text(c, "message"), number(c, "observedGeneration")})
+		all = append(all, condition{
+			kind: object.StringAt(c, "type"), status: object.StringAt(c, "status"), generation: object.IntAt(c, "observedGeneration"),
+			reason: object.StringAt(c, "reason"), message: object.StringAt(c, "message"),
+		})
 	}
 	return all
 }
@@ -44,19 +49,4 @@ func (c condition) asHealth() Health {
 		return Health{}
 	}
 	return Progressing.Because(cmp.Or(c.why(), "it is not "+c.kind))
-}
-
-func text(u *unstructured.Unstructured, path ...string) string {
-	value, _, _ := unstructured.NestedString(u.Object, path...)
-	return value
-}
-
-func number(u *unstructured.Unstructured, path ...string) int64 {
-	value, _, _ := unstructured.NestedInt64(u.Object, path...)
-	return value
-}
-
-func isSet(u *unstructured.Unstructured, path ...string) bool {
-	value, _, _ := unstructured.NestedBool(u.Object, path...)
-	return value
 }

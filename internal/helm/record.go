@@ -13,9 +13,8 @@ import (
 	"fmt"
 	"io"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/object"
 )
 
 // maxRecord bounds an unpacked record. One that fills a Secret's 1 MiB rarely has a fifth of this.
@@ -76,8 +75,7 @@ func readRecord(ctx context.Context, client *cluster.Client, ref cluster.Ref) (r
 	if err != nil {
 		return record{}, fmt.Errorf("cannot read the release's record, Secret %s/%s: %w", ref.Namespace, ref.Name, err)
 	}
-	stored, _, _ := unstructured.NestedString(secret.Object, "data", "release")
-	r, err := decodeRecord(stored)
+	r, err := decodeRecord(object.StringAt(secret, "data", "release"))
 	if err != nil {
 		return record{}, damaged(ref, err)
 	}

@@ -16,10 +16,8 @@ type Definition struct {
 
 // DefinedBy reads a CRD.
 func DefinedBy(crd *unstructured.Unstructured) (kind schema.GroupKind, defined Definition) {
-	kind.Group, _, _ = unstructured.NestedString(crd.Object, "spec", "group")
-	kind.Kind, _, _ = unstructured.NestedString(crd.Object, "spec", "names", "kind")
-	scope, _, _ := unstructured.NestedString(crd.Object, "spec", "scope")
-	defined = Definition{CRD: IDOf(crd), Namespaced: scope != "Cluster"}
+	kind = schema.GroupKind{Group: StringAt(crd, "spec", "group"), Kind: StringAt(crd, "spec", "names", "kind")}
+	defined = Definition{CRD: IDOf(crd), Namespaced: StringAt(crd, "spec", "scope") != "Cluster"}
 	versions, _, _ := unstructured.NestedSlice(crd.Object, "spec", "versions")
 	for _, version := range versions {
 		if fields, ok := version.(map[string]any); ok && fields["served"] == true {

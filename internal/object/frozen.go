@@ -25,17 +25,9 @@ func Freeze(decoded map[string]any, encoded []byte) Frozen {
 	return Frozen{encoded: encoded, size: len(encoded)}
 }
 
-func countNodes(node any) int {
-	count := 1
-	switch node := node.(type) {
-	case map[string]any:
-		for _, child := range node {
-			count += countNodes(child)
-		}
-	case []any:
-		for _, child := range node {
-			count += countNodes(child)
-		}
+func countNodes(root any) (count int) {
+	for range Walk(root) {
+		count++
 	}
 	return count
 }

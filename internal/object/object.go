@@ -81,7 +81,7 @@ type Manifest struct {
 // NewManifest freezes u, which it may change.
 func NewManifest(u *unstructured.Unstructured, origin string, sensitive bool) (*Manifest, error) {
 	m := &Manifest{ID: IDOf(u), Version: u.GroupVersionKind().Version, Origin: origin}
-	m.Meta = Meta{Labels: u.GetLabels(), Annotations: u.GetAnnotations()}
+	m.Meta = MetaOf(u)
 	m.Sensitive = sensitive || m.GroupKind() == Secret
 	u.SetNamespace("")
 	content, err := json.Marshal(u.Object)

@@ -23,7 +23,7 @@ func (w *walk) noteObstacles(ctx context.Context, id object.ID, set *Set) {
 	for _, dependency := range dependencies {
 		fields, _ := dependency.(map[string]any)
 		named := &unstructured.Unstructured{Object: fields}
-		needed := object.ID{Group: id.Group, Kind: id.Kind, Namespace: cmp.Or(text(named, "namespace"), id.Namespace), Name: text(named, "name")}
+		needed := object.ID{Group: id.Group, Kind: id.Kind, Namespace: cmp.Or(object.StringAt(named, "namespace"), id.Namespace), Name: object.StringAt(named, "name")}
 		if found, _, err := w.after(ctx, needed); found == nil && err == nil {
 			set.Warnings = append(set.Warnings, fmt.Sprintf("it depends on %s, which will not exist, so Flux applies none of this", needed))
 		}
@@ -32,7 +32,7 @@ func (w *walk) noteObstacles(ctx context.Context, id object.ID, set *Set) {
 		return
 	}
 	if k, err := flux.Parse(u); err == nil {
-		if source, _, _ := w.after(ctx, k.SourceID()); source != nil && isSet(source, "spec", "suspend") {
+		if source, _, _ := w.after(ctx, k.SourceID()); source != nil && object.BoolAt(source, "spec", "suspend") {
 			set.Warnings = append(set.Warnings, fmt.Sprintf("%s is suspended, so Flux does not see the merge until it is resumed", k.SourceID()))
 		}
 	}

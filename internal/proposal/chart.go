@@ -55,12 +55,12 @@ func (w *walk) chartOf(ctx context.Context, spec *helm.Spec) (wantedChart, error
 	if err != nil {
 		return wanted, err
 	}
-	wanted.source = sourceID(text(u, "spec", "sourceRef", "kind"), u.GetNamespace(), text(u, "spec", "sourceRef", "name"))
-	wanted.name = text(u, "spec", "chart")
-	wanted.version = cmp.Or(text(u, "spec", "version"), "*")
-	wanted.byRevision = text(u, "spec", "reconcileStrategy") == "Revision"
+	wanted.source = sourceID(object.StringAt(u, "spec", "sourceRef", "kind"), u.GetNamespace(), object.StringAt(u, "spec", "sourceRef", "name"))
+	wanted.name = object.StringAt(u, "spec", "chart")
+	wanted.version = cmp.Or(object.StringAt(u, "spec", "version"), "*")
+	wanted.byRevision = object.StringAt(u, "spec", "reconcileStrategy") == "Revision"
 	wanted.valuesFiles, _, _ = unstructured.NestedStringSlice(u.Object, "spec", "valuesFiles")
-	wanted.ignoreMissingFiles = isSet(u, "spec", "ignoreMissingValuesFiles")
+	wanted.ignoreMissingFiles = object.BoolAt(u, "spec", "ignoreMissingValuesFiles")
 	return wanted, nil
 }
 

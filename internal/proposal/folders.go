@@ -82,7 +82,7 @@ func (all *folders) once(key []any, fill func(*folder) error) (*folder, error) {
 // addressOf is the same for two sources that follow the same branch.
 func addressOf(source *unstructured.Unstructured) string {
 	ref, _, _ := unstructured.NestedFieldNoCopy(source.Object, "spec", "ref")
-	if url := text(source, "spec", "url"); url != "" {
+	if url := object.StringAt(source, "spec", "url"); url != "" {
 		return object.Digest([]any{strings.TrimSuffix(strings.TrimSuffix(url, "/"), ".git"), ref})
 	}
 	return object.IDOf(source).String()
@@ -145,7 +145,7 @@ func (all *folders) deployed(ctx context.Context, id object.ID) (*folder, error)
 		if all.download(ctx, f, source) {
 			return nil
 		}
-		return all.fillFromOrigin(ctx, f, source, text(source, "status", "artifact", "revision"), false)
+		return all.fillFromOrigin(ctx, f, source, object.StringAt(source, "status", "artifact", "revision"), false)
 	})
 }
 
@@ -165,7 +165,7 @@ func (f *folder) trim(source *unstructured.Unstructured) error {
 	included, _, _ := unstructured.NestedSlice(source.Object, "spec", "include")
 	f.inexact = len(included) > 0
 	sparse, _, _ := unstructured.NestedStringSlice(source.Object, "spec", "sparseCheckout")
-	return flux.Trim(f.dir, text(source, "spec", "ignore"), sparse)
+	return flux.Trim(f.dir, object.StringAt(source, "spec", "ignore"), sparse)
 }
 
 func (all *folders) fillProposed(ctx context.Context, f *folder, source *unstructured.Unstructured) (err error) {
@@ -191,7 +191,7 @@ func (all *folders) ofChart(ctx context.Context, id object.ID, name, version str
 	}
 	return all.once([]any{id, name, version, askerIsSecret}, func(f *folder) error {
 		if packaged.Name != "" {
-			if u, _, _ := w.before(ctx, packaged); u != nil && text(u, "status", "artifact", "revision") == version && all.download(ctx, f, u) {
+			if u, _, _ := w.before(ctx, packaged); u != nil && object.StringAt(u, "status", "artifact", "revision") == version && all.download(ctx, f, u) {
 				return nil
 			}
 		}
@@ -213,7 +213,7 @@ func (all *folders) download(ctx context.Context, f *folder, source *unstructure
 		_ = tree.Empty(f.dir) // The fetch that follows fails on what is left.
 		return false
 	}
-	f.revision = text(source, "status", "artifact", "revision")
+	f.revision = object.StringAt(source, "status", "artifact", "revision")
 	return true
 }
 

@@ -160,7 +160,7 @@ func (k *kustomization) build(ctx context.Context) (built flux.Proposed, err err
 func leftByFlux(o *Object) string {
 	var live object.Meta
 	if o.Live != nil {
-		live = object.Meta{Labels: o.Live.GetLabels(), Annotations: o.Live.GetAnnotations()}
+		live = object.MetaOf(o.Live)
 	}
 	switch {
 	case o.Manifest.OptOut() != "":

@@ -28,7 +28,7 @@ const (
 // the cluster only for the server that the cluster already sends it to.
 func (w *walk) optionsOf(ctx context.Context, source *unstructured.Unstructured, askerIsSecret bool) (sources.Options, error) {
 	id := object.IDOf(source)
-	options := sources.Options{URL: text(source, "spec", "url"), MaxSize: w.MaxSize, Auth: map[string]string{}, InsecureRegistry: isSet(source, "spec", "insecure")}
+	options := sources.Options{URL: object.StringAt(source, "spec", "url"), MaxSize: w.MaxSize, Auth: map[string]string{}, InsecureRegistry: object.BoolAt(source, "spec", "insecure")}
 	server := serverOf(source)
 	if !slices.Contains([]string{gitRepository, ociRepository, helmRepository}, id.Kind) || server == "" {
 		return options, fmt.Errorf("%s can be had only from source-controller, which has no such artifact or is out of reach", id)
@@ -38,9 +38,9 @@ func (w *walk) optionsOf(ctx context.Context, source *unstructured.Unstructured,
 		return options, fmt.Errorf("%s is not fetched, as its server is new to the cluster, and the request could hold a secret", id)
 	}
 	for _, key := range []string{"secretRef", "certSecretRef"} {
-		name := text(source, "spec", key, "name")
+		name := object.StringAt(source, "spec", key, "name")
 		sendsIt := func(live *unstructured.Unstructured) bool {
-			return live.GetNamespace() == id.Namespace && text(live, "spec", key, "name") == name
+			return live.GetNamespace() == id.Namespace && object.StringAt(live, "spec", key, "name") == name
 		}
 		if name == "" || !slices.ContainsFunc(neighbours, sendsIt) {
 			continue
@@ -55,11 +55,11 @@ func (w *walk) optionsOf(ctx context.Context, source *unstructured.Unstructured,
 
 // serverOf returns the scheme, host and port of a source, or "" if it has none that Flux would accept.
 func serverOf(source *unstructured.Unstructured) string {
-	address, err := url.Parse(text(source, "spec", "url"))
+	address, err := url.Parse(object.StringAt(source, "spec", "url"))
 	if err != nil || address.Host == "" || !slices.Contains([]string{"https", "http", "ssh", "oci"}, address.Scheme) {
 		return ""
 	}
-	return fmt.Sprint(address.Scheme, "://", strings.ToLower(address.Host), " ", isSet(source, "spec", "insecure"))
+	return fmt.Sprint(address.Scheme, "://", strings.ToLower(address.Host), " ", object.BoolAt(source, "spec", "insecure"))
 }
 
 // liveSourcesAt returns the sources that the cluster fetches from a server today.
@@ -77,7 +77,7 @@ func (w *walk) liveSourcesAt(ctx context.Context, server string) []*unstructured
 
 // withRef follows Flux's order of precedence.
 func withRef(options sources.Options, source *unstructured.Unstructured) sources.Options {
-	ref := func(key string) string { return text(source, "spec", "ref", key) }
+	ref := func(key string) string { return object.StringAt(source, "spec", "ref", key) }
 	switch git := source.GetKind() == gitRepository; {
 	case source.GetKind() == helmRepository:
 	case git && ref("commit")+ref("name") != "":
@@ -116,14 +116,4 @@ func specOf(u *unstructured.Unstructured) any {
 		return nil
 	}
 	return u.Object["spec"]
-}
-
-func text(u *unstructured.Unstructured, path ...string) string {
-	value, _, _ := unstructured.NestedString(u.Object, path...)
-	return value
-}
-
-func isSet(u *unstructured.Unstructured, path ...string) bool {
-	value, _, _ := unstructured.NestedBool(u.Object, path...)
-	return value
 }

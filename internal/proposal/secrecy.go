@@ -24,11 +24,13 @@ func (s Secrecy) Shows(value any) bool {
 	if !s.Sensitive {
 		return true
 	}
-	known := map[string]bool{}
-	eachLeaf(s.public, func(leaf string) { known[leaf] = true })
-	shows := s.public != nil
-	eachLeaf(value, func(leaf string) { shows = shows && known[leaf] })
-	return shows
+	public := wordsOf(s.public)
+	for word := range wordsOf(value) {
+		if !public[word] {
+			return false
+		}
+	}
+	return s.public != nil
 }
 
 func (s Secrecy) secretTexts(u *unstructured.Unstructured) []string {
@@ -38,20 +40,18 @@ func (s Secrecy) secretTexts(u *unstructured.Unstructured) []string {
 	return chart.TextsNotIn(u.Object["spec"], s.public)
 }
 
-func eachLeaf(node any, visit func(string)) {
-	switch node := node.(type) {
-	case map[string]any:
-		for key, child := range node {
-			visit(key)
-			eachLeaf(child, visit)
+// wordsOf returns every key and every leaf at or below root, as text.
+func wordsOf(root any) map[string]bool {
+	words := map[string]bool{}
+	for steps, node := range object.Walk(root) {
+		if len(steps) > 0 {
+			words[steps[len(steps)-1].Key] = true
 		}
-	case []any:
-		for _, child := range node {
-			eachLeaf(child, visit)
+		if object.IsLeaf(node) {
+			words[fmt.Sprint(node)] = true
 		}
-	default:
-		visit(fmt.Sprint(node))
 	}
+	return words
 }
 
 func secrecyOf(m *object.Manifest, built flux.Proposed) Secrecy {

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/trueup-gitops/trueup/internal/object"
 )
 
 // Mask stands in for a secret value.
@@ -38,8 +40,8 @@ func (s *Secrets) Add(value string) {
 }
 
 // AddObject records the values of a decoded object, without those that only say which object it is.
-func (s *Secrets) AddObject(object map[string]any) {
-	for key, value := range object {
+func (s *Secrets) AddObject(content map[string]any) {
+	for key, value := range content {
 		switch key {
 		case "apiVersion", "kind", "type", "immutable", "status", "sops":
 		case "metadata":
@@ -52,19 +54,11 @@ func (s *Secrets) AddObject(object map[string]any) {
 	}
 }
 
-func (s *Secrets) addTree(value any) {
-	switch value := value.(type) {
-	case nil:
-	case map[string]any:
-		for _, child := range value {
-			s.addTree(child)
+func (s *Secrets) addTree(root any) {
+	for _, node := range object.Walk(root) {
+		if node != nil && object.IsLeaf(node) {
+			s.Add(fmt.Sprint(node))
 		}
-	case []any:
-		for _, child := range value {
-			s.addTree(child)
-		}
-	default:
-		s.Add(fmt.Sprint(value))
 	}
 }
 

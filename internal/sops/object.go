@@ -16,7 +16,7 @@ import (
 // Object decrypts u in place, as Flux does: the object as a whole, or the files that a Secret holds.
 // It fails rather than leave ciphertext, unless the object asks to be applied encrypted.
 func (k Keys) Object(u *unstructured.Unstructured) (decrypted bool, err error) {
-	if mode, _, _ := unstructured.NestedString(u.Object, "metadata", "annotations", object.FluxDecryptKey); strings.EqualFold(mode, object.Disabled) {
+	if mode := object.StringAt(u, "metadata", "annotations", object.FluxDecryptKey); strings.EqualFold(mode, object.Disabled) {
 		return false, nil
 	}
 	if metadata, _ := u.Object["sops"].(map[string]any); metadata["mac"] != nil {
@@ -29,10 +29,8 @@ func (k Keys) Object(u *unstructured.Unstructured) (decrypted bool, err error) {
 		return false, nil
 	}
 	data, _ := u.Object["data"].(map[string]any)
-	for key, value := range data {
-		encoded, _ := value.(string)
-		content, _ := base64.StdEncoding.DecodeString(encoded)
-		plain, was, err := k.File(key, content)
+	for key, content := range object.SecretData(u.Object) {
+		plain, was, err := k.File(key, []byte(content))
 		if err != nil {
 			return false, fmt.Errorf("key %q: %w", key, err)
 		}
@@ -62,21 +60,10 @@ func (k Keys) wholeObject(u *unstructured.Unstructured) error {
 	return nil
 }
 
-func hasCiphertext(value any) bool {
-	switch value := value.(type) {
-	case string:
-		return strings.HasPrefix(value, "ENC[AES256_GCM,")
-	case map[string]any:
-		for _, child := range value {
-			if hasCiphertext(child) {
-				return true
-			}
-		}
-	case []any:
-		for _, child := range value {
-			if hasCiphertext(child) {
-				return true
-			}
+func hasCiphertext(content map[string]any) bool {
+	for _, node := range object.Walk(content) {
+		if text, _ := node.(string); strings.HasPrefix(text, "ENC[AES256_GCM,") {
+			return true
 		}
 	}
 	return false
