@@ -9,6 +9,8 @@ import (
 
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 	"sigs.k8s.io/structured-merge-diff/v6/value"
+
+	"github.com/trueup-gitops/trueup/internal/object"
 )
 
 // Path is the address of one field.
@@ -28,6 +30,18 @@ func Label(key string) Path { return Named("metadata", "labels", key) }
 
 // Annotation returns the path of one of the object's annotations.
 func Annotation(key string) Path { return Named("metadata", "annotations", key) }
+
+// Marks returns the paths of a marking's keys, with the name's first.
+func Marks(by *object.Marking) []Path {
+	at := Annotation
+	if by.InLabels {
+		at = Label
+	}
+	if by.NamespaceKey == "" {
+		return []Path{at(by.NameKey)}
+	}
+	return []Path{at(by.NameKey), at(by.NamespaceKey)}
+}
 
 // HasPrefix reports whether path is prefix or lies below it.
 func HasPrefix(path, prefix Path) bool {

@@ -58,9 +58,9 @@ func (g *Guard) LastVerdict() decide.Verdict {
 }
 
 // Rival is another Kustomization.
-func (g *Guard) Rival(_ object.ID, meta object.Meta, _ *object.Manifest) owner.Rival {
-	if name := meta.Kustomization(); name != g.Name && name != "" {
-		return owner.Rival{Name: "the Flux Kustomization " + name}
+func (g *Guard) Rival(id object.ID, meta object.Meta, _ *object.Manifest) owner.Rival {
+	if claimant := meta.Claimant(id, object.ByKustomization); claimant.By != nil && claimant.FullName() != g.Name {
+		return owner.Rival{Name: claimant.Phrase()}
 	}
 	return owner.Rival{}
 }

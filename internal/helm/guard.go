@@ -121,9 +121,10 @@ func (g *Guard) LastVerdict() decide.Verdict {
 }
 
 // Rival is another release.
-func (g *Guard) Rival(_ object.ID, meta object.Meta, manifest *object.Manifest) owner.Rival {
-	if other := releaseOf(meta); other.name != "" && other.namespace != "" && manifest != nil && other != releaseOf(manifest.Meta) {
-		return owner.Rival{Name: "the Helm release " + other.String()}
+func (g *Guard) Rival(id object.ID, meta object.Meta, manifest *object.Manifest) owner.Rival {
+	claimant := meta.Claimant(id, object.ByHelm)
+	if claimant.Namespace != "" && manifest != nil && claimant != manifest.Claimant(id, object.ByHelm) {
+		return owner.Rival{Name: claimant.Phrase()}
 	}
 	return owner.Rival{}
 }

@@ -188,10 +188,11 @@ func (g *Guard) read(ctx context.Context, r *release, into *basis) error {
 
 // helmReleaseOf returns the HelmRelease whose labels all the manifests have, or "".
 func helmReleaseOf(manifests []*object.Manifest) string {
-	if len(manifests) == 0 || slices.ContainsFunc(manifests, func(m *object.Manifest) bool { return m.Labels[object.HelmReleaseNameLabel] == "" }) {
+	labelled := func(m *object.Manifest) string { return m.Claimant(m.ID, object.ByHelmRelease).FullName() }
+	if len(manifests) == 0 || slices.ContainsFunc(manifests, func(m *object.Manifest) bool { return labelled(m) == "" }) {
 		return ""
 	}
-	return manifests[0].Labels[object.HelmReleaseNamespaceLabel] + "/" + manifests[0].Labels[object.HelmReleaseNameLabel]
+	return labelled(manifests[0])
 }
 
 func (g *Guard) planner(client *cluster.Client, stored record, v version) *apply.Planner {

@@ -129,11 +129,6 @@ func (g *Guard) isVouchedFor(loaded *basis, intent owner.Intent) bool {
 	return record.StandsAt(m) && loaded.namespace == loaded.at.namespace
 }
 
-// releaseOf returns the release whose marks an object has.
-func releaseOf(meta object.Meta) place {
-	return place{meta.Annotations[object.HelmNamespaceKey], meta.Annotations[object.HelmNameKey]}
-}
-
 // StillWants reports whether Helm has not begun to drop an object that trueup has just created.
 func (g *Guard) StillWants(ctx context.Context, intent owner.Intent) (bool, error) {
 	loaded, _ := intent.Snapshot.Basis.(*basis) // The guard made the snapshot.

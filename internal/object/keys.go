@@ -113,14 +113,6 @@ func (m Meta) Value(key string) string {
 	return m.Labels[key]
 }
 
-// Kustomization returns namespace/name of the Flux Kustomization whose labels the object has, or "".
-func (m Meta) Kustomization() string {
-	if m.Labels[FluxNameLabel] == "" {
-		return ""
-	}
-	return m.Labels[FluxNamespaceLabel] + "/" + m.Labels[FluxNameLabel]
-}
-
 // Steering returns only the keys that trueup acts on. The maps must not be changed.
 func (m Meta) Steering() Meta {
 	labels := steering(m.Labels)
@@ -168,19 +160,6 @@ func listHas(list string, items ...string) bool {
 		}
 	}
 	return false
-}
-
-// ArgoApplication returns the Argo CD application that tracks this very object, or "". Controllers copy the
-// annotation to what they make, and it then names another object.
-func (m Meta) ArgoApplication(id ID) string {
-	application, tracked, _ := strings.Cut(m.Annotations[ArgoTrackingKey], ":")
-	kind, place, _ := strings.Cut(tracked, ":")
-	namespace, name, _ := strings.Cut(place, "/")
-	// An object without a namespace is tracked under the application's.
-	if kind != id.Group+"/"+id.Kind || name != id.Name || (id.Namespace != "" && namespace != id.Namespace) {
-		return ""
-	}
-	return application
 }
 
 // Protection returns the key by which the object asks never to be deleted, or "".

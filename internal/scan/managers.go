@@ -27,8 +27,7 @@ func isTool(manager string, more []string) bool {
 
 // Deployer is what deploys an object.
 type Deployer struct {
-	// Name is its kind and its name, such as "HelmRelease shop/web".
-	Name string
+	object.Claimant
 	// managers are the names under which it may write, and mark a field that it sets.
 	managers []string
 	mark     field.Path
@@ -36,32 +35,40 @@ type Deployer struct {
 	cleans bool
 }
 
-// Claimant returns the deployer that an object's marks name, or nil. Controllers copy such marks to what they make.
-func Claimant(id object.ID, meta *metav1.ObjectMeta) *Deployer {
-	labels, annotations := meta.Labels, meta.Annotations
-	helm := &Deployer{managers: []string{"helm", "helm.exe", "helm-controller"}, mark: field.Annotation(object.HelmNameKey)}
-	argo := &Deployer{managers: []string{"argocd-controller", "argocd-application-controller"}, mark: field.Annotation(object.ArgoTrackingKey)}
-	application := object.Meta{Annotations: annotations}.ArgoApplication(id)
-	switch {
-	case labels[object.SetNameLabel] != "":
-		return &Deployer{Name: "trueup set " + labels[object.SetNamespaceLabel] + "/" + labels[object.SetNameLabel], managers: []string{"trueup"}, mark: field.Label(object.SetNameLabel), cleans: true}
-	case labels[object.HelmReleaseNameLabel] != "":
-		helm.Name = "HelmRelease " + labels[object.HelmReleaseNamespaceLabel] + "/" + labels[object.HelmReleaseNameLabel]
-		return helm
-	case labels[object.FluxNameLabel] != "":
-		merges := strings.EqualFold(annotations[object.FluxSSAKey], "Merge")
-		return &Deployer{Name: "Kustomization " + object.Meta{Labels: labels}.Kustomization(), managers: []string{"kustomize-controller"}, cleans: !merges}
-	case application != "":
-		argo.Name = "Argo CD application " + application
-		return argo
-	case annotations[object.HelmNameKey] != "":
-		helm.Name = "Helm release " + annotations[object.HelmNamespaceKey] + "/" + annotations[object.HelmNameKey]
-		return helm
-	case slices.ContainsFunc(meta.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return slices.Contains(argo.managers, entry.Manager) }):
-		argo.Name = strings.TrimSpace("Argo CD application " + cmp.Or(labels["argocd.argoproj.io/instance"], labels["app.kubernetes.io/instance"]))
-		return argo
+var (
+	helmManagers = []string{"helm", "helm.exe", "helm-controller"}
+	argoManagers = []string{"argocd-controller", "argocd-application-controller"}
+)
+
+// DeployerOf returns the deployer that an object's marks name, or nil. Controllers copy such marks to what they make.
+func DeployerOf(id object.ID, meta *metav1.ObjectMeta) *Deployer {
+	switch claimant := claimantOf(id, meta); claimant.By {
+	case object.BySet:
+		return &Deployer{Claimant: claimant, managers: []string{"trueup"}, mark: field.Label(object.SetNameLabel), cleans: true}
+	case object.ByKustomization:
+		merges := strings.EqualFold(meta.Annotations[object.FluxSSAKey], "Merge")
+		return &Deployer{Claimant: claimant, managers: []string{"kustomize-controller"}, cleans: !merges}
+	case object.ByHelmRelease, object.ByHelm:
+		return &Deployer{Claimant: claimant, managers: helmManagers, mark: field.Annotation(object.HelmNameKey)}
+	case object.ByArgo:
+		return &Deployer{Claimant: claimant, managers: argoManagers, mark: field.Annotation(object.ArgoTrackingKey)}
 	}
 	return nil
+}
+
+// claimantOf also recognises an Argo CD that tracks its objects by a label, which other programs set too.
+func claimantOf(id object.ID, meta *metav1.ObjectMeta) object.Claimant {
+	marks := object.Meta{Labels: meta.Labels, Annotations: meta.Annotations}
+	claimant := marks.Claimant(id, object.BySet, object.ByHelmRelease, object.ByKustomization, object.ByArgo, object.ByHelm)
+	if claimant.By == nil && hasManager(meta, argoManagers...) {
+		application := cmp.Or(meta.Labels["argocd.argoproj.io/instance"], meta.Labels["app.kubernetes.io/instance"])
+		return object.Claimant{By: object.ByArgo, Name: application}
+	}
+	return claimant
+}
+
+func hasManager(meta *metav1.ObjectMeta, managers ...string) bool {
+	return slices.ContainsFunc(meta.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return slices.Contains(managers, entry.Manager) })
 }
 
 // wrote reports whether an entry is the deployer's own. A program that embeds Helm, or trueup under another

@@ -123,7 +123,7 @@ func (r *Report) order() {
 // Examine judges one object by its metadata.
 func Examine(target Target, meta *metav1.ObjectMeta, options Options) Finding {
 	finding := Finding{Target: target}
-	if deployer := Claimant(target.ID(), meta); deployer != nil && !isCopy(target, meta) {
+	if deployer := DeployerOf(target.ID(), meta); deployer != nil && !isCopy(target, meta) {
 		deployer.examine(&finding, meta, options)
 	}
 	if finding.Owner == "" && options.All && len(meta.OwnerReferences) == 0 {
@@ -135,7 +135,7 @@ func Examine(target Target, meta *metav1.ObjectMeta, options Options) Finding {
 // examine leaves the finding as it is unless the deployer has really written the object.
 func (d *Deployer) examine(finding *Finding, meta *metav1.ObjectMeta, options Options) {
 	if d.isAlone(meta) { // Most objects are, and need not have their fields parsed.
-		finding.Owner = d.Name
+		finding.Owner = d.Title()
 		return
 	}
 	owners, _ := ownership.OfEntries(meta.ManagedFields) // What cannot be read is nobody's.
@@ -143,7 +143,7 @@ func (d *Deployer) examine(finding *Finding, meta *metav1.ObjectMeta, options Op
 	if len(own) == 0 {
 		return
 	}
-	finding.Owner = d.Name
+	finding.Owner = d.Title()
 	stamp := owners.Stamp(meta.Annotations)
 	for _, o := range owners {
 		write := Write{Manager: o.Manager, Time: o.Time, User: stamp.UserOf(o), Paths: pathsOf(o, own)}
@@ -159,7 +159,7 @@ func (d *Deployer) examine(finding *Finding, meta *metav1.ObjectMeta, options Op
 
 // isCopy recognises the one kind that gets its marks from another object, and has no ownerReference to say so.
 func isCopy(target Target, meta *metav1.ObjectMeta) bool {
-	return target.Kind == "Endpoints" && slices.ContainsFunc(meta.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == "kube-controller-manager" })
+	return target.Kind == "Endpoints" && hasManager(meta, "kube-controller-manager")
 }
 
 // isAlone reports whether the deployer's is plainly the only entry that is not about the status.

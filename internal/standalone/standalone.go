@@ -152,26 +152,26 @@ func (s *Set) Clear(ctx context.Context, intent owner.Intent) (decide.Verdict, e
 	return decide.Verdict{}, nil
 }
 
-// Rival goes by the marks of Argo CD, Helm, Flux and other sets. A mark that the manifest itself sets says nothing.
+// Rival goes by the marks of Argo CD, Helm, Flux and other sets. Of several claimants it names the last in that order.
 func (s *Set) Rival(id object.ID, meta object.Meta, manifest *object.Manifest) owner.Rival {
 	var rival owner.Rival
-	claim := func(what string, values map[string]string, at func(string) field.Path, nameKey, namespaceKey string) {
-		if values[nameKey] != "" && (manifest == nil || manifest.Value(nameKey) != values[nameKey]) {
-			rival.Name = what + " " + values[namespaceKey] + "/" + values[nameKey]
-			rival.Marks = append(rival.Marks, at(nameKey), at(namespaceKey))
+	for _, by := range []*object.Marking{object.ByArgo, object.ByHelm, object.ByKustomization} {
+		claimant := meta.Claimant(id, by)
+		switch {
+		case claimant.By == nil:
+		case manifest != nil && manifest.Value(by.NameKey) == by.In(meta)[by.NameKey]:
+			// A mark that the manifest itself sets says nothing.
+		case manifest != nil && by == object.ByArgo && s.Labelled(meta):
+			// Earlier releases took such objects, and left the mark. It still keeps them from being pruned.
+		default:
+			rival.Name = claimant.Phrase()
+			rival.Marks = append(rival.Marks, field.Marks(by)...)
 		}
 	}
-	inManifest := manifest != nil && manifest.Annotations[object.ArgoTrackingKey] == meta.Annotations[object.ArgoTrackingKey]
-	// Earlier releases took such objects, and left the mark. It still keeps them from being pruned.
-	takenFromArgo := manifest != nil && s.Labelled(meta)
-	if application := meta.ArgoApplication(id); application != "" && !inManifest && !takenFromArgo {
-		rival = owner.Rival{Name: "the Argo CD application " + application, Marks: []field.Path{field.Annotation(object.ArgoTrackingKey)}}
-	}
-	claim("the Helm release", meta.Annotations, field.Annotation, object.HelmNameKey, object.HelmNamespaceKey)
-	claim("the Flux Kustomization", meta.Labels, field.Label, object.FluxNameLabel, object.FluxNamespaceLabel)
-	name, namespace := meta.Labels[object.SetNameLabel], meta.Labels[object.SetNamespaceLabel]
-	if name != "" && (name != s.name || (namespace != "" && namespace != s.source.Namespace)) {
-		rival.Name = fmt.Sprintf("another trueup set (--name %s --namespace %s)", name, namespace)
+	set := meta.Claimant(id, object.BySet)
+	isThisSet := set.Name == s.name && (set.Namespace == "" || set.Namespace == s.source.Namespace)
+	if set.By != nil && !isThisSet {
+		rival.Name = fmt.Sprintf("another trueup set (--name %s --namespace %s)", set.Name, set.Namespace)
 	}
 	return rival
 }

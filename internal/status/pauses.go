@@ -54,14 +54,14 @@ func pauseOf(target scan.Target, meta *metav1.ObjectMeta, now time.Time, limit t
 		return Pause{}, false
 	}
 	pause := Pause{Target: target}
-	switch kind, deployer := target.ID().GroupKind(), scan.Claimant(target.ID(), meta); {
+	switch kind, deployer := target.ID().GroupKind(), scan.DeployerOf(target.ID(), meta); {
 	case kind == object.Kustomization || kind == object.HelmRelease:
 		pause.Owner = kind.Kind + " " + meta.Namespace + "/" + meta.Name
 		pause.WholeSet = true
-	case deployer == nil || meta.Labels[object.SetNameLabel] != "":
+	case deployer == nil || deployer.By == object.BySet:
 		return Pause{}, false
 	default:
-		pause.Owner = deployer.Name
+		pause.Owner = deployer.Title()
 	}
 	owners, _ := ownership.OfEntries(meta.ManagedFields) // Without them a duration counts from now.
 	author, _ := owners.Author(field.Annotation(object.PauseKey), "")
