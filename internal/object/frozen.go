@@ -1,6 +1,8 @@
 package object
 
 import (
+	"bytes"
+
 	"k8s.io/apimachinery/pkg/runtime"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 )
@@ -55,3 +57,31 @@ func (f Frozen) JSON() []byte {
 
 // Encoded returns the encoding if that is the form in which it is kept, and else nil.
 func (f Frozen) Encoded() []byte { return f.encoded }
+
+// mentions searches the form that is kept. The decoded one has few nodes, so a walk costs far less than encoding it.
+func (f Frozen) mentions(word string) bool {
+	if f.decoded == nil {
+		return bytes.Contains(f.encoded, []byte(`"`+word+`"`))
+	}
+	for steps, node := range Walk(f.decoded) {
+		if node == word || (len(steps) > 0 && steps[len(steps)-1].Key == word) {
+			return true
+		}
+	}
+	return false
+}
+
+// hasEmptyValue searches the form that is kept, as mentions does.
+func (f Frozen) hasEmptyValue() bool {
+	if f.decoded == nil {
+		return bytes.Contains(f.encoded, []byte(":{}")) || bytes.Contains(f.encoded, []byte(":[]"))
+	}
+	for _, node := range Walk(f.decoded) {
+		fields, isMap := node.(map[string]any)
+		items, isList := node.([]any)
+		if (isMap && len(fields) == 0) || (isList && len(items) == 0) {
+			return true
+		}
+	}
+	return false
+}

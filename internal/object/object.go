@@ -147,15 +147,10 @@ func (m *Manifest) Content() Frozen { return m.content }
 func (m *Manifest) IsProtected() bool { return m.InChartCRDs || m.Protection() != "" }
 
 // Mentions reports whether the content has this key, or this value, anywhere. It spares decoding most manifests.
-func (m *Manifest) Mentions(word string) bool {
-	return bytes.Contains(m.content.JSON(), []byte(`"`+word+`"`))
-}
+func (m *Manifest) Mentions(word string) bool { return m.content.mentions(word) }
 
 // HasEmptyValue reports whether the content may have an empty map or list.
-func (m *Manifest) HasEmptyValue() bool {
-	content := m.content.JSON()
-	return bytes.Contains(content, []byte(":{}")) || bytes.Contains(content, []byte(":[]"))
-}
+func (m *Manifest) HasEmptyValue() bool { return m.content.hasEmptyValue() }
 
 // DeletesItself reports whether the object is a Job that goes once it has finished.
 func (m *Manifest) DeletesItself() bool {
