@@ -102,7 +102,11 @@ func (c credentials) explain(location string, err error) error {
 		err = fmt.Errorf("%w; put the server's CA in ca.crt of --source-auth", err)
 	}
 	message := strings.Join(strings.Fields(secrets.Text(redact.URLs(err.Error()))), " ")
-	return fmt.Errorf("source %s: %.600s", redact.URLs(location), message)
+	message = fmt.Sprintf("source %s: %.600s", redact.URLs(location), message)
+	if errors.As(err, new(web.NoMatch)) {
+		return web.NoMatch(message)
+	}
+	return errors.New(message)
 }
 
 // withURL takes the user and password from a URL, unless --source-auth has its own.

@@ -178,7 +178,8 @@ func (h *helmRepository) readIndex(ctx context.Context, client *http.Client) err
 	}
 	if len(index.Entries[h.options.Chart]) == 0 {
 		names := slices.Sorted(maps.Keys(index.Entries))
-		return fmt.Errorf("it has no chart %q; set --chart to one it has, such as %s", h.options.Chart, strings.Join(names[:min(len(names), 5)], ", "))
+		some := strings.Join(names[:min(len(names), 5)], ", ")
+		return web.NoMatch(fmt.Sprintf("it has no chart %q; set --chart to one it has, such as %s", h.options.Chart, some))
 	}
 	h.releases = map[string]chartRelease{}
 	for _, release := range slices.Backward(index.Entries[h.options.Chart]) {

@@ -13,6 +13,7 @@ import (
 	"github.com/Masterminds/semver/v3"
 
 	"github.com/trueup-gitops/trueup/internal/tree"
+	"github.com/trueup-gitops/trueup/internal/web"
 )
 
 // Source is where manifests come from. Fetch is never called concurrently.
@@ -118,7 +119,7 @@ func highest(tags []string, versions *semver.Constraints) (string, error) {
 		}
 	}
 	if best == nil {
-		return "", fmt.Errorf("none of its %d tags matches --semver %q", len(tags), versions)
+		return "", web.NoMatch(fmt.Sprintf("none of its %d tags matches --semver %q", len(tags), versions))
 	}
 	return best.Original(), nil
 }

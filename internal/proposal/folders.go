@@ -15,6 +15,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/gotk"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/tree"
+	"github.com/trueup-gitops/trueup/internal/web"
 	"github.com/trueup-gitops/trueup/sources"
 )
 
@@ -227,10 +228,14 @@ func (f *folder) fetch(ctx context.Context, options sources.Options) error {
 	if err == nil {
 		return nil
 	}
-	// The advice is about trueup's own flags.
-	err = errors.New(strings.NewReplacer("--source-auth", "the source's secretRef", "--semver", "the version", "set --chart to", "name", "set --ref to", "name").Replace(err.Error()))
-	if strings.Contains(err.Error(), "tags matches") || strings.Contains(err.Error(), "it has no chart") { // The server has answered.
-		return certain{err}
+	reworded := errors.New(withoutFlags.Replace(err.Error()))
+	if errors.As(err, new(web.NoMatch)) {
+		return certain{reworded}
 	}
-	return err
+	return reworded
 }
+
+// withoutFlags rewords advice about trueup's own flags, which do not steer Flux's sources.
+var withoutFlags = strings.NewReplacer(
+	"--source-auth", "the source's secretRef", "--semver", "the version", "set --chart to", "name", "set --ref to", "name",
+)

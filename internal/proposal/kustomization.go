@@ -4,13 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/flux"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/ownership"
+	"github.com/trueup-gitops/trueup/internal/render"
+	"github.com/trueup-gitops/trueup/internal/sops"
 )
 
 // kustomization is the work on one.
@@ -150,11 +151,15 @@ func (k *kustomization) build(ctx context.Context) (built flux.Proposed, err err
 	from.Lock()
 	defer from.Unlock()
 	built, err = k.will.Propose(ctx, from.dir, k.in)
-	// Flux has keys, and fetches remote bases, where the preview does not.
-	if err != nil && !strings.Contains(err.Error(), "SOPS") && !strings.Contains(err.Error(), "--allow-remote-bases") && !from.inexact && ctx.Err() == nil {
+	if err != nil && !from.inexact && ctx.Err() == nil && !onlyFluxCan(err) {
 		err = certain{err}
 	}
 	return built, err
+}
+
+// onlyFluxCan reports whether a build failed for lack of what Flux has: its keys, and the right to fetch remote bases.
+func onlyFluxCan(err error) bool {
+	return errors.As(err, new(sops.Error)) || errors.Is(err, render.ErrRemote)
 }
 
 func leftByFlux(o *Object) string {

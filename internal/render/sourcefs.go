@@ -245,6 +245,9 @@ var fileFields = map[string]role{
 	"files": roleData, "envs": roleEnv, "env": roleEnv,
 }
 
+// ErrRemote marks the refusal of a remote base.
+var ErrRemote = errors.New("is remote, and neither pinned nor verified")
+
 var remoteReference = regexp.MustCompile(`(?i)^(git::|gh:|[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+[:/]|github\.com[:/])`)
 
 func (f *sourceFS) reference(dir, text, at string, secret bool) error {
@@ -275,7 +278,7 @@ func (f *sourceFS) reference(dir, text, at string, secret bool) error {
 		if f.AllowRemoteBases {
 			return nil
 		}
-		return fmt.Errorf("%s is remote, and neither pinned nor verified; copy it into the source, or pass --allow-remote-bases", redact.URLs(text))
+		return fmt.Errorf("%s %w; copy it into the source, or pass --allow-remote-bases", redact.URLs(text), ErrRemote)
 	}
 	if f.contains(dir) {
 		resolved, err := f.resolve(f.nameOf(onDisk))

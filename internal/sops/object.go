@@ -3,7 +3,6 @@ package sops
 import (
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -23,7 +22,7 @@ func (k Keys) Object(u *unstructured.Unstructured) (decrypted bool, err error) {
 		return true, k.wholeObject(u)
 	}
 	if hasCiphertext(u.Object) {
-		return false, errors.New("it has SOPS ciphertext but no sops section to decrypt it with; encrypt the file again")
+		return false, Error("it has SOPS ciphertext but no sops section to decrypt it with; encrypt the file again")
 	}
 	if u.GetKind() != "Secret" {
 		return false, nil
@@ -51,10 +50,10 @@ func (k Keys) wholeObject(u *unstructured.Unstructured) error {
 	}
 	plain, err := object.Decode(data)
 	if err != nil {
-		return errors.New("what SOPS decrypted is not an object")
+		return Error("what SOPS decrypted is not an object")
 	}
 	if hasCiphertext(plain.Object) {
-		return errors.New("it has SOPS ciphertext that its sops section does not cover; encrypt the file again")
+		return Error("it has SOPS ciphertext that its sops section does not cover; encrypt the file again")
 	}
 	u.Object = plain.Object
 	return nil

@@ -54,7 +54,12 @@ func (k *Keys) Add(data []byte) error {
 	return nil
 }
 
-var errNoKey = errors.New("it is encrypted with SOPS; give its age key with --sops-age-key-file")
+// Error says why something stays encrypted. Somebody with other keys may be able to decrypt it.
+type Error string
+
+func (e Error) Error() string { return string(e) }
+
+const errNoKey = Error("it is encrypted with SOPS; give its age key with --sops-age-key-file")
 
 // encryptedAs returns the format of data if SOPS encrypted it.
 func encryptedAs(data []byte) (formats.Format, bool) {
@@ -115,12 +120,12 @@ func formatOf(name string) formats.Format {
 func (k Keys) decrypt(data []byte, from, to formats.Format) (plain []byte, err error) {
 	if len(k.identities) == 0 {
 		if k.Fault != nil {
-			return nil, fmt.Errorf("it is encrypted with SOPS, and the keys cannot be read: %w", k.Fault)
+			return nil, fmt.Errorf("%w: %w", Error("it is encrypted with SOPS, and the keys cannot be read"), k.Fault)
 		}
 		return nil, errNoKey
 	}
 	// The library's errors may quote content, and it panics on some damaged files.
-	damaged := errors.New("SOPS cannot decrypt it; it was changed after encryption, or is not in the format that its name says")
+	damaged := Error("SOPS cannot decrypt it; it was changed after encryption, or is not in the format that its name says")
 	defer func() {
 		if recover() != nil {
 			plain, err = nil, damaged
@@ -132,7 +137,7 @@ func (k Keys) decrypt(data []byte, from, to formats.Format) (plain []byte, err e
 	}
 	dataKey, err := tree.Metadata.GetDataKeyWithKeyServices([]keyservice.KeyServiceClient{ageOnly(k)}, sops.DefaultDecryptionOrder)
 	if err != nil {
-		return nil, errors.New("it is encrypted with SOPS, but not for any of the given age keys; other kinds of key are not supported")
+		return nil, Error("it is encrypted with SOPS, but not for any of the given age keys; other kinds of key are not supported")
 	}
 	if _, err := tree.Decrypt(dataKey, aes.NewCipher()); err != nil {
 		return nil, damaged
