@@ -45,8 +45,8 @@ func noteVolatile(objects, one, other []Object) {
 	}
 }
 
-// noteGenerated finds the values that the chart made up at its installation, and has looked up since. A checksum of
-// such a value would else change at the second run.
+// noteGenerated finds the values that the chart made up at its installation, and has looked up since. Otherwise a
+// checksum of such a value would change at the second run.
 func (r *rendering) noteGenerated(ctx context.Context, objects []Object) {
 	own := map[object.ID]bool{}
 	for _, o := range objects {
@@ -80,7 +80,7 @@ func (r *rendering) noteSensitive(ctx context.Context, objects []Object) {
 		return
 	}
 	decoys, err := r.run(ctx, variant{probe: true, decoy: true})
-	r.cluster.fault = nil // What only a decoy looks up is no fault.
+	r.cluster.fault = nil // A lookup that only the disguised values cause may fail.
 	unknown := err != nil || !correspond(objects, decoys)
 	for i, o := range objects {
 		objects[i].Sensitive = o.Sensitive || (unknown && !o.InCRDs) || (!unknown && o.dependsOnSecret(decoys[i]))
@@ -98,7 +98,7 @@ func (o Object) dependsOnSecret(decoy Object) bool {
 
 // pathOf returns nil if content has nothing at pointer.
 func pathOf(pointer string, content map[string]any) field.Path {
-	pattern, _ := field.ParsePattern(pointer) // differences made it.
+	pattern, _ := field.ParsePattern(pointer) // The pointer comes from differences, so it is valid.
 	for _, path := range pattern.Resolve(content, nil) {
 		return path
 	}
@@ -131,7 +131,7 @@ func differences(at string, a, b any) (pointers []string) {
 	return pointers
 }
 
-// tree returns a copy of the values, which Helm changes.
+// tree returns a copy of the values, as Helm changes them. For a decoy, each secret in it is disguised.
 func (v Values) tree(decoy bool) map[string]any {
 	secret := map[string]bool{}
 	for _, text := range v.Secrets {

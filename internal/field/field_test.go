@@ -37,7 +37,10 @@ func TestDiff(t *testing.T) {
 		{`{}`, `{a: {}}`, "add .a"},
 		{`{a: 1}`, `{a: {b: 1}}`, "replace .a"},
 		{`{atomic: [1, 2]}`, `{atomic: [1, 3]}`, "replace .atomic"},
-		{`{items: [{name: a, x: 1}, {name: b}]}`, `{items: [{name: a, x: 2}, {name: c}]}`, `replace .items[name="a"].x, remove .items[name="b"], add .items[name="c"]`},
+		{
+			`{items: [{name: a, x: 1}, {name: b}]}`, `{items: [{name: a, x: 2}, {name: c}]}`,
+			`replace .items[name="a"].x, remove .items[name="b"], add .items[name="c"]`,
+		},
 		{`{items: [{name: a}, {name: b}]}`, `{items: [{name: b}, {name: a}]}`, "replace .items"},
 		{`{items: [{name: a}, {name: a}]}`, `{items: [{name: a}]}`, "replace .items"},
 		{`{tags: [a]}`, `{tags: [a, b]}`, `add .tags[="b"]`},

@@ -25,7 +25,7 @@ type Config struct {
 	Selector              string
 	OverrideManagers      []string
 	DefaultServiceAccount string
-	// AgeKeyFile stands for Flux's --sops-age-secret.
+	// AgeKeyFile has the keys that Flux gets from its --sops-age-secret.
 	AgeKeyFile       string
 	AllowRemoteBases bool
 	MaxSize          int64
@@ -44,9 +44,9 @@ type Fleet struct {
 	// continuous is set under a daemon.
 	continuous bool
 	artifacts  artifacts
-	// metHelm is set once the cluster is known to have HelmReleases, and tellsOfHelm is the guard that says so.
-	metHelm     atomic.Bool
-	tellsOfHelm atomic.Pointer[Guard]
+	// hasHelmReleases is set once the cluster is known to have some. Only helmWarner warns that they are not guarded.
+	hasHelmReleases atomic.Bool
+	helmWarner      atomic.Pointer[Guard]
 
 	mu     sync.Mutex
 	guards map[string]*Guard
@@ -106,14 +106,14 @@ func (f *Fleet) Serve(ctx context.Context, roster owner.Roster) {
 	})
 }
 
-func (f *Fleet) enrol(g *Guard) {
+func (f *Fleet) addGuard(g *Guard) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.guards[g.Name] = g
 }
 
-func (f *Fleet) dismiss(g *Guard) {
-	f.tellsOfHelm.CompareAndSwap(g, nil)
+func (f *Fleet) removeGuard(g *Guard) {
+	f.helmWarner.CompareAndSwap(g, nil)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.guards[g.Name] == g {
@@ -124,10 +124,10 @@ func (f *Fleet) dismiss(g *Guard) {
 // Close removes the unpacked artifacts.
 func (f *Fleet) Close() { f.artifacts.close() }
 
-// lookForHelm finds the HelmReleases that no Kustomization deploys. Whoever may not list them is not told of them.
+// lookForHelm finds the HelmReleases that no Kustomization deploys. An account that may not list them gets no warning.
 func (f *Fleet) lookForHelm(ctx context.Context) {
 	if resource, err := f.Cluster.Resource(object.HelmRelease.WithVersion("")); err == nil && !f.GuardsHelm && f.Selector != "" {
 		query := cluster.Query{Ref: cluster.Ref{Resource: resource}, MetadataOnly: true}
-		_, _ = f.Cluster.List(ctx, query, func(*unstructured.Unstructured, cluster.Item) { f.metHelm.Store(true) })
+		_, _ = f.Cluster.List(ctx, query, func(*unstructured.Unstructured, cluster.Item) { f.hasHelmReleases.Store(true) })
 	}
 }

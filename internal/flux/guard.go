@@ -25,9 +25,9 @@ type Guard struct {
 
 	// Only passes use the other fields, and passes never overlap.
 	renderer renderer
-	// unverifiedSince is since when the render has not matched Flux's.
+	// unverifiedSince is when the render stopped matching Flux's.
 	unverifiedSince time.Time
-	// pauseWarning is what was found to depend on the Kustomization when it got the pause warnedOfPause.
+	// pauseWarning names the Kustomization's dependents. It is worked out once for each pause, whose value is warnedOfPause.
 	warnedOfPause, pauseWarning string
 }
 
@@ -57,7 +57,7 @@ func (g *Guard) LastVerdict() decide.Verdict {
 	return decide.Withdrawn.Because("the Kustomization does not exist")
 }
 
-// Rival is another Kustomization.
+// Rival returns the other Kustomization whose labels the object has, if any.
 func (g *Guard) Rival(id object.ID, meta object.Meta, _ *object.Manifest) owner.Rival {
 	if claimant := meta.Claimant(id, object.ByKustomization); claimant.By != nil && claimant.FullName() != g.Name {
 		return owner.Rival{Name: claimant.Phrase()}
@@ -74,13 +74,13 @@ func (g *Guard) Reference() (*corev1.ObjectReference, string) {
 	return g.ObjectReference(), k.Status.LastAppliedRevision
 }
 
-// Corrected needs no run: what a failing Flux stumbles on is handed to it, not corrected.
+// Corrected asks for no run. While Flux fails, trueup hands drift over to it and corrects nothing.
 func (g *Guard) Corrected() {}
 
-// Follow passes on the Kustomization's changes, and the requests to Flux.
+// Follow also makes the guard known to its fleet, which tells it of holds.
 func (g *Guard) Follow(ctx context.Context, changed func()) {
-	g.fleet.enrol(g)
-	defer g.fleet.dismiss(g)
+	g.fleet.addGuard(g)
+	defer g.fleet.removeGuard(g)
 	g.Guard.Follow(ctx, changed)
 }
 

@@ -23,7 +23,7 @@ type healthCheck struct {
 	since    metav1.Time
 	// runBegan is before Flux read the variables.
 	runBegan time.Time
-	// outdated is set if the spec has changed since. Flux ends the check before it looks at that.
+	// outdated is set if the spec has changed since. Flux ends the check before it reads the new spec.
 	outdated bool
 }
 
@@ -35,7 +35,8 @@ func (k *Kustomization) checking() *healthCheck {
 	return nil
 }
 
-// anyCheck does not go by the Healthy condition: that stays Unknown when a check is cancelled, and all through the next apply.
+// anyCheck returns the health check that is running, or nil. It does not go by the Healthy condition, which stays
+// Unknown when a check is cancelled, and all through the next apply.
 func (k *Kustomization) anyCheck() *healthCheck {
 	ready := apimeta.FindStatusCondition(k.Status.Conditions, meta.ReadyCondition)
 	reconciling := apimeta.FindStatusCondition(k.Status.Conditions, meta.ReconcilingCondition)
@@ -76,7 +77,7 @@ func (k *Kustomization) awaits(id object.ID) bool {
 // healthWarning says what follows when an object is left out of the health check.
 func (g *Guard) healthWarning(ctx context.Context, subject string) string {
 	warning := "Flux leaves " + subject + " out of its health checks, so " + g.Name + " may turn Ready though that is not"
-	all, _ := kind.Ref(g.Cluster, "") // The guard has read one.
+	all, _ := kind.Ref(g.Cluster, "") // The kind is served, as the guard has read a Kustomization.
 	var dependents []string
 	_, err := g.Cluster.List(ctx, cluster.Query{Ref: all}, func(u *unstructured.Unstructured, _ cluster.Item) {
 		if other, err := Parse(u); err == nil && other.dependsOn(g.Name) {

@@ -101,11 +101,12 @@ func (f *Fleet) heldBy(name string) []*object.Manifest {
 
 func (g *Guard) warnOfHolds() {
 	for _, m := range g.fleet.heldBy(g.Name) {
-		g.Log.Warn(fmt.Sprintf("%s is held, and its Kustomization is deleted or no longer selected; unless another trueup guards it, remove its %s annotation", m.ID, object.FluxReconcileKey))
+		g.Log.Warn(fmt.Sprintf("%s is held, and its Kustomization is deleted or no longer selected; "+
+			"unless another trueup guards it, remove its %s annotation", m.ID, object.FluxReconcileKey))
 	}
 }
 
-// keepDeparted adds to a snapshot in the making those of the held objects that have left the Kustomization.
+// keepDeparted adds the held objects that have left the Kustomization to a new snapshot, so that their holds get lifted.
 func keepDeparted(snap *desired.Snapshot, held []*object.Manifest) {
 	snap.Departed = map[object.ID]string{}
 	for _, m := range held {

@@ -46,7 +46,7 @@ func readerOf(client *cluster.Client) gotk.Reader {
 	}
 }
 
-// ReadKeys adds the age keys. ageKeyFile stands for Flux's --sops-age-secret.
+// ReadKeys adds the age keys. ageKeyFile has those that Flux gets from its --sops-age-secret.
 func (in *Inputs) ReadKeys(ctx context.Context, k *Kustomization, read gotk.Reader, ageKeyFile string) error {
 	switch decryption := k.Spec.Decryption; {
 	case decryption != nil && decryption.SecretRef != nil:

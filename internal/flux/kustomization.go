@@ -69,8 +69,9 @@ func (k *Kustomization) lists(id object.ID) bool {
 func (k *Kustomization) opaqueInventory() []*object.Manifest {
 	var manifests []*object.Manifest
 	for _, entry := range k.inventory() {
-		if id, err := cliobject.ParseObjMetadata(entry.ID); err == nil {
-			manifests = append(manifests, object.Opaque(object.ID{Group: id.GroupKind.Group, Kind: id.GroupKind.Kind, Namespace: id.Namespace, Name: id.Name}, entry.Version))
+		if listed, err := cliobject.ParseObjMetadata(entry.ID); err == nil {
+			id := object.ID{Group: listed.GroupKind.Group, Kind: listed.GroupKind.Kind, Namespace: listed.Namespace, Name: listed.Name}
+			manifests = append(manifests, object.Opaque(id, entry.Version))
 		}
 	}
 	return manifests

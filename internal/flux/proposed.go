@@ -83,13 +83,14 @@ func Trim(root, ignore string, sparse []string) error {
 		return err
 	}
 	patterns = append(patterns, sourceignore.ReadPatterns(strings.NewReader(ignore), nil)...)
-	// Its own list holds only for a source that has none.
+	// source-controller's default patterns apply only to a source without patterns of its own.
 	matcher := sourceignore.NewDefaultMatcher(nil, nil)
 	if len(patterns) > 0 {
 		matcher = sourceignore.NewMatcher(append(sourceignore.VCSPatterns(nil), patterns...))
 	}
 	return tree.Walk(root, func(entry tree.Entry) error {
-		checkedOut := len(sparse) == 0 || slices.ContainsFunc(sparse, func(dir string) bool { return strings.HasPrefix(entry.Path, strings.TrimPrefix(dir, "./")) })
+		holdsEntry := func(dir string) bool { return strings.HasPrefix(entry.Path, strings.TrimPrefix(dir, "./")) }
+		checkedOut := len(sparse) == 0 || slices.ContainsFunc(sparse, holdsEntry)
 		if entry.IsDir() || (checkedOut && entry.Type()&fs.ModeSymlink == 0 && !matcher.Match(strings.Split(entry.Path, "/"), false)) {
 			return nil
 		}

@@ -21,10 +21,10 @@ import (
 // unverifiedGrace is how long Flux's status may lag a rollout before a render that does not match is worth a warning.
 const unverifiedGrace = 3 * time.Second
 
-var principal = &apply.Principal{Name: "Flux", TakesIgnored: true, Spares: emergencyStop}
+var principal = &apply.Principal{Name: "Flux", TakesIgnored: true, Spares: suspendField}
 
-// emergencyStop returns the field by which one of Flux's own objects is suspended.
-func emergencyStop(kind schema.GroupKind) []field.Path {
+// suspendField returns the field by which one of Flux's own objects is suspended.
+func suspendField(kind schema.GroupKind) []field.Path {
 	if strings.HasSuffix(kind.Group, ".toolkit.fluxcd.io") {
 		return []field.Path{field.Named("spec", "suspend")}
 	}
@@ -64,7 +64,7 @@ func (g *Guard) addCaveats(offer *owner.Offer, render *Render, phase decide.Verd
 	if phase.Status == decide.Failing || phase.Status == decide.Blocked {
 		offer.Warnings = append(offer.Warnings, phase.Reason+"; trueup corrects nothing itself until it is")
 	}
-	if g.tellsOfHelm(render) {
+	if g.warnsOfHelm(render) {
 		offer.Warnings = append(offer.Warnings, "what HelmReleases deploy is not guarded; add --flux-helmrelease-selector '*' to guard it")
 	}
 	offer.AskAgainAt = g.renderer.retryAt
@@ -89,14 +89,14 @@ func (g *Guard) addCaveats(offer *owner.Offer, render *Render, phase decide.Verd
 	}
 }
 
-// tellsOfHelm reports whether this is the one set whose report says that there are HelmReleases to guard.
-func (g *Guard) tellsOfHelm(render *Render) bool {
+// warnsOfHelm reports whether this is the one set whose report warns of unguarded HelmReleases.
+func (g *Guard) warnsOfHelm(render *Render) bool {
 	f := g.fleet
 	hasOne := slices.ContainsFunc(render.Manifests, func(m *object.Manifest) bool { return m.GroupKind() == object.HelmRelease })
-	if !f.GuardsHelm && (hasOne || f.metHelm.Load()) {
-		f.tellsOfHelm.CompareAndSwap(nil, g)
+	if !f.GuardsHelm && (hasOne || f.hasHelmReleases.Load()) {
+		f.helmWarner.CompareAndSwap(nil, g)
 	}
-	return f.tellsOfHelm.Load() == g
+	return f.helmWarner.Load() == g
 }
 
 // awaitRender returns nil if there is nothing to do. A single pass waits for Flux to end its run.

@@ -30,7 +30,7 @@ type Render struct {
 func (k *Kustomization) stamp(withInventory bool) string {
 	digest, _ := k.lastRun()
 	parts := []any{k.UID, k.Generation, k.Status.LastAttemptedRevision, digest}
-	if check := k.checking(); check != nil { // The history has yet to tell of this run.
+	if check := k.checking(); check != nil { // Flux adds this run to the history only after the check.
 		parts = append(parts, check.since)
 	}
 	if withInventory {
@@ -82,7 +82,7 @@ func (r *renderer) render(ctx context.Context, k *Kustomization) (*Render, error
 	if errors.Is(render.Fault, errArtifactGone) {
 		render.Fault = r.rebuild(ctx, k) // The source has moved on since it was read.
 	}
-	render.Unverified = r.doubt(k, render.Fault)
+	render.Unverified = r.whyUnverified(k, render.Fault)
 	switch {
 	case render.Unverified != "":
 		render.Manifests = k.opaqueInventory()
@@ -93,15 +93,15 @@ func (r *renderer) render(ctx context.Context, k *Kustomization) (*Render, error
 		render.Manifests = r.built.manifests
 	}
 	render.stamp = k.stamp(render.Unverified != "")
-	// Another try that failed is no news, and what is remembered of the objects still holds.
+	// A retry that fails in the same way keeps the old render, so that the plans cached for it stay valid.
 	if !current || render.Unverified != r.latest.Unverified {
 		r.latest = render
 	}
 	return r.latest, nil
 }
 
-// doubt says why the build may not be what Flux applied, or "".
-func (r *renderer) doubt(k *Kustomization, fault error) string {
+// whyUnverified says why the build may not be what Flux applied, or "".
+func (r *renderer) whyUnverified(k *Kustomization, fault error) string {
 	const differs = "trueup's build differs from the one that Flux last applied"
 	applied, _ := k.lastRun()
 	switch check := k.checking(); {
@@ -109,7 +109,7 @@ func (r *renderer) doubt(k *Kustomization, fault error) string {
 		return "trueup could not get Flux's inputs"
 	case r.built.err != nil:
 		return "trueup cannot reproduce Flux's build: " + r.built.err.Error()
-	// Flux records the digest only once the check has ended. Until then the same inputs must do.
+	// Flux records the digest only once the check has ended. Until then only the inputs can be compared.
 	case check != nil && (r.built.revision != check.revision || (r.differed && r.built.digest != applied)):
 		return differs
 	case check != nil && !r.variablesWritten.IsZero() && !r.variablesWritten.Before(check.runBegan):
@@ -136,11 +136,9 @@ func (r *renderer) rebuild(ctx context.Context, k *Kustomization) error {
 	if err != nil {
 		return err
 	}
-	// Flux stands at what was built before, and will for a while.
-	if r.built != nil && artifact.Revision != k.Status.LastAttemptedRevision && r.built.revision == k.Status.LastAttemptedRevision && r.built.generation == k.Generation {
-		if applied, _ := k.lastRun(); applied == r.built.digest {
-			return nil
-		}
+	// The source has moved on, but Flux has not, so the last build still says what should exist.
+	if artifact.Revision != k.Status.LastAttemptedRevision && r.hasBuiltLastRun(k) {
+		return nil
 	}
 	var in Inputs
 	read := readerOf(r.fleet.Cluster)
@@ -164,6 +162,12 @@ func (r *renderer) rebuild(ctx context.Context, k *Kustomization) error {
 	r.built = built
 	r.scheduleRetry()
 	return nil
+}
+
+// hasBuiltLastRun reports whether the last build is the one that Flux made in its last run.
+func (r *renderer) hasBuiltLastRun(k *Kustomization) bool {
+	applied, _ := k.lastRun()
+	return r.built != nil && r.built.revision == k.Status.LastAttemptedRevision && r.built.generation == k.Generation && r.built.digest == applied
 }
 
 func (r *renderer) scheduleRetry() {

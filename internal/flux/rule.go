@@ -13,6 +13,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/owner"
 )
 
+// beforeApplying are the reasons for which a run of Flux fails before it has applied anything.
 var beforeApplying = []string{
 	meta.BuildFailedReason, meta.ArtifactFailedReason, meta.DependencyNotReadyReason, meta.InvalidCELExpressionReason,
 	meta.FeatureGateDisabledReason, "AccessDenied",
@@ -85,7 +86,7 @@ func (k *Kustomization) judge(render *Render, offered func() (artifact, error)) 
 		return phase, nil
 	case !render.isOf(k):
 		return decide.Busy.Because("Flux has just deployed something else"), nil
-	case render.Fault != nil: // The manifest may yet say that this drift is to stand.
+	case render.Fault != nil: // The manifest, once it can be read, may allow this drift.
 		return decide.Busy.Because(render.Unverified), nil
 	case phase.Status != decide.Clear:
 		return phase, nil

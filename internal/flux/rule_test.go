@@ -44,7 +44,9 @@ func idle(t *testing.T) situation {
 func (s *situation) conditions(ready metav1.ConditionStatus, reason, reconciling string) {
 	s.k.Status.Conditions = []metav1.Condition{{Type: meta.ReadyCondition, Status: ready, Reason: reason}}
 	if reconciling != "" {
-		s.k.Status.Conditions = append(s.k.Status.Conditions, metav1.Condition{Type: meta.ReconcilingCondition, Status: metav1.ConditionTrue, Reason: reconciling})
+		s.k.Status.Conditions = append(s.k.Status.Conditions, metav1.Condition{
+			Type: meta.ReconcilingCondition, Status: metav1.ConditionTrue, Reason: reconciling,
+		})
 	}
 }
 
@@ -96,10 +98,12 @@ func TestWriteRule(t *testing.T) {
 			s.offered = "r2"
 		}, decide.Clear},
 		"and the last build is lost": {func(s *situation) { s.conditions("False", "DependencyNotReady", ""); s.unverified(nil) }, decide.Blocked},
-		"and the spec has changed":   {func(s *situation) { s.conditions("False", "DependencyNotReady", ""); s.k.Status.ObservedGeneration = 0 }, decide.Blocked},
-		"not reproduced":             {func(s *situation) { s.unverified(nil) }, decide.Reserved},
-		"the object is missing":      {func(s *situation) { s.intent.Creates = true }, decide.Reserved},
-		"encrypted":                  {func(s *situation) { s.intent.Manifest = object.Opaque(s.intent.Manifest.ID, "v1") }, decide.Reserved},
+		"and the spec has changed": {
+			func(s *situation) { s.conditions("False", "DependencyNotReady", ""); s.k.Status.ObservedGeneration = 0 }, decide.Blocked,
+		},
+		"not reproduced":        {func(s *situation) { s.unverified(nil) }, decide.Reserved},
+		"the object is missing": {func(s *situation) { s.intent.Creates = true }, decide.Reserved},
+		"encrypted":             {func(s *situation) { s.intent.Manifest = object.Opaque(s.intent.Manifest.ID, "v1") }, decide.Reserved},
 	} {
 		s := idle(t)
 		c.change(&s)

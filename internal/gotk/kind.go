@@ -34,14 +34,15 @@ var (
 func (k Kind) Ref(client *cluster.Client, name string) (cluster.Ref, error) {
 	resource, err := client.Resource(k.GVK)
 	if errors.Is(err, cluster.ErrUnknownKind) {
-		err = fmt.Errorf("the cluster does not serve %ss in %s, so %s %w; check --context, or use --source", k.GVK.Kind, k.GVK.GroupVersion(), k.Program, errNotInstalled)
+		err = fmt.Errorf("the cluster does not serve %ss in %s, so %s %w; check --context, or use --source",
+			k.GVK.Kind, k.GVK.GroupVersion(), k.Program, errNotInstalled)
 	}
 	ref := cluster.Ref{Resource: resource}
 	ref.Namespace, ref.Name, _ = strings.Cut(name, "/")
 	return ref, err
 }
 
-// Get reads one, uncached.
+// Get reads the object named namespace/name, uncached.
 func (k Kind) Get(ctx context.Context, client *cluster.Client, name string) (*unstructured.Unstructured, error) {
 	ref, err := k.Ref(client, name)
 	if err != nil {
@@ -57,7 +58,7 @@ func (k Kind) Get(ctx context.Context, client *cluster.Client, name string) (*un
 	return u, nil
 }
 
-// User returns whom Flux impersonates for an object in namespace, or "" if account is.
+// User returns whom Flux impersonates for an object in namespace, or "" if it names no account.
 func User(namespace, account string) string {
 	if account == "" {
 		return ""

@@ -35,7 +35,7 @@ func (g *Guard[T]) ShareInPause(ctx context.Context) error {
 	for _, key := range []string{object.PauseKey, object.PauseReasonKey} {
 		if value, ok := carrier.GetAnnotations()[key]; ok {
 			annotations[key] = value
-			shared = shared && slices.ContainsFunc(owners.At(field.Annotation(key)), func(o ownership.Owner) bool { return o.Manager == object.PauseManager })
+			shared = shared && slices.ContainsFunc(owners.At(field.Annotation(key)), isPauseManager)
 		}
 	}
 	if err != nil || shared {
@@ -49,7 +49,9 @@ func (g *Guard[T]) ShareInPause(ctx context.Context) error {
 	share.SetAnnotations(annotations)
 	_, err = g.Cluster.Patch(ctx, ref, types.ApplyPatchType, share.Object, cluster.Write{Manager: object.PauseManager})
 	if apierrors.IsConflict(err) {
-		return nil // That change brings another pass.
+		return nil // The carrier has changed, which starts another pass.
 	}
 	return err
 }
+
+func isPauseManager(o ownership.Owner) bool { return o.Manager == object.PauseManager }

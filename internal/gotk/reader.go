@@ -12,7 +12,7 @@ import (
 // Reader gets an object that a Flux object refers to, or nil. sensitive is set if its values must not be shown.
 type Reader func(context.Context, object.ID) (u *unstructured.Unstructured, sensitive bool, err error)
 
-// Required is for an object that must exist.
+// Required reads an object that must exist. It fails with ErrAbsent if there is none.
 func (read Reader) Required(ctx context.Context, id object.ID) (*unstructured.Unstructured, bool, error) {
 	u, sensitive, err := read(ctx, id)
 	switch {

@@ -27,7 +27,7 @@ type Selection struct {
 	Log      *zap.Logger
 }
 
-// Member is the set of one such object.
+// Member is the set that one Kustomization or HelmRelease owns.
 type Member interface {
 	owner.Set
 	// Observe takes the object from its watch. It is nil if the object is gone.
@@ -62,8 +62,8 @@ func (s Selection) List(ctx context.Context) ([]string, error) {
 
 func nameOf(u *unstructured.Unstructured) string { return u.GetNamespace() + "/" + u.GetName() }
 
-// Await returns once the objects can be listed, or ctx ends. A selector's kind may be installed later or never, and
-// that keeps no other set from being ready.
+// Await returns once the objects can be listed, or ctx ends. The kind of a selector may be installed later or never.
+// The roster is then told that there are no sets, so that the daemon can become ready.
 func (s Selection) Await(ctx context.Context, roster owner.Roster) error {
 	warned := false
 	for delay := time.Second; ctx.Err() == nil; delay = min(2*delay, 30*time.Second) {

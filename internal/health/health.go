@@ -1,5 +1,5 @@
-// Package health says whether an object is ready. It is kstatus, but for where that would report success too early
-// or wait for ever. It does no I/O.
+// Package health says whether an object is ready. It follows kstatus, except where that would report success too
+// early or wait for ever. It does no I/O.
 package health
 
 import (
@@ -24,11 +24,11 @@ const (
 	Ready State = iota
 	// Dormant objects will not become ready by themselves, and are not waited for.
 	Dormant
-	// Suspended ones wait for somebody to start them. Only what must come after them waits too.
+	// Suspended objects wait for somebody to start them. Only what must come after them waits too.
 	Suspended
-	// Progressing ones may yet become ready.
+	// Progressing objects may yet become ready.
 	Progressing
-	// Failed ones will not.
+	// Failed objects will not become ready.
 	Failed
 )
 
@@ -36,7 +36,7 @@ const (
 type Health struct {
 	State  State
 	Reason string
-	// Class is the StorageClass of a claim that no Pod has asked for yet. It may be waiting for just that.
+	// Class is the StorageClass of a claim that no Pod has asked for yet. The class may bind it only for a Pod.
 	Class string
 }
 
@@ -70,7 +70,7 @@ func Of(u *unstructured.Unstructured) Health {
 	case kind == apiService:
 		return conditionOf(u, "Available").asHealth()
 	case u.Object["status"] == nil:
-		return Health{} // Nothing says that one is to come.
+		return Health{} // The kind may never get a status.
 	}
 	health := byKstatus(u)
 	if health.IsUnready() {
@@ -95,7 +95,8 @@ func ofJob(job *unstructured.Unstructured) Health {
 	if object.BoolAt(job, "spec", "suspend") {
 		return Suspended.Because("the Job is suspended")
 	}
-	return Progressing.Because(fmt.Sprintf("the Job has not completed (%d active, %d failed)", object.IntAt(job, "status", "active"), object.IntAt(job, "status", "failed")))
+	active, failed := object.IntAt(job, "status", "active"), object.IntAt(job, "status", "failed")
+	return Progressing.Because(fmt.Sprintf("the Job has not completed (%d active, %d failed)", active, failed))
 }
 
 // ofPhase is for a Pod or a Workflow that is to run to its end. kstatus counts a failed one as ready.

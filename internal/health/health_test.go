@@ -37,10 +37,16 @@ func TestOf(t *testing.T) {
 		"rollout past its end": {web + "status: {conditions: [{type: Progressing, status: 'False', reason: ProgressDeadlineExceeded}]}", Failed, "deadline"},
 		"stale Ready":          {widget + "status: {conditions: [{type: Ready, status: 'True', observedGeneration: 1}]}", Progressing, "generation 1, not 2"},
 		"stale failure":        {widget + "status: {conditions: [{type: Stalled, status: 'True', observedGeneration: 1}]}", Progressing, "generation 1, not 2"},
-		"fresh Ready":          {widget + "status: {conditions: [{type: Ready, status: 'True', observedGeneration: 2}, {type: Old, observedGeneration: 1}]}", Ready, ""},
-		"not Ready":            {widget + "status: {conditions: [{type: Ready, status: 'False', message: no quorum}]}", Progressing, "no quorum"},
-		"unreadable status":    {widget + "status: {observedGeneration: abc}", Dormant, "cannot be read"},
-		"API that is down":     {"apiVersion: apiregistration.k8s.io/v1, kind: APIService, status: {conditions: [{type: Available, status: 'False', reason: MissingEndpoints}]}", Progressing, "MissingEndpoints"},
+		"fresh Ready": {
+			widget + "status: {conditions: [{type: Ready, status: 'True', observedGeneration: 2}, {type: Old, observedGeneration: 1}]}", Ready, "",
+		},
+		"not Ready":         {widget + "status: {conditions: [{type: Ready, status: 'False', message: no quorum}]}", Progressing, "no quorum"},
+		"unreadable status": {widget + "status: {observedGeneration: abc}", Dormant, "cannot be read"},
+		"API that is down": {
+			"apiVersion: apiregistration.k8s.io/v1, kind: APIService, " +
+				"status: {conditions: [{type: Available, status: 'False', reason: MissingEndpoints}]}",
+			Progressing, "MissingEndpoints",
+		},
 	} {
 		u, err := yaml.YAMLToJSON([]byte("{" + c.object + "}"))
 		if err != nil {

@@ -112,7 +112,8 @@ func NewReleases(config Config, patterns []string) *Releases {
 	return &Releases{config: config, patterns: patterns, storage: newStorage(), guards: map[place]*Guard{}}
 }
 
-// namespaces returns those that the patterns name, so that rights there are enough, or else "" for all.
+// namespaces returns the namespaces that the patterns name, so that rights there are enough. For a glob it returns "",
+// which means all.
 func (f *Releases) namespaces() []string {
 	var namespaces []string
 	for _, pattern := range f.patterns {
@@ -168,7 +169,8 @@ func (f *Releases) List(ctx context.Context) ([]owner.Set, error) {
 }
 
 func (f *Releases) none() error {
-	return owner.None(fmt.Errorf("no Helm release matches --helm-release %s; those of HelmReleases need --flux-helmrelease-selector", strings.Join(f.patterns, ", ")))
+	patterns := strings.Join(f.patterns, ", ")
+	return owner.None(fmt.Errorf("no Helm release matches --helm-release %s; those of HelmReleases need --flux-helmrelease-selector", patterns))
 }
 
 // Serve implements owner.Fleet.

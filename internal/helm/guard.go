@@ -38,7 +38,7 @@ type Guard struct {
 	// continuous is set under a daemon.
 	continuous bool
 
-	// listed is the versions as last read, for where no watch covers them.
+	// listed has the versions as last read. It is used while no watch covers them.
 	listed atomic.Pointer[versions]
 	// loaded is what the latest snapshot was made from.
 	loaded atomic.Pointer[basis]
@@ -78,7 +78,7 @@ func (g *Guard) Identity() owner.Identity {
 	return owner.Identity{Name: setName(g.Name, g.managed), Program: "Helm", Selector: view.Selector, View: view, Creates: true}
 }
 
-// placeOf returns where the records are, which is nowhere for a HelmRelease without a history.
+// placeOf returns where the records are. It is the zero place for a HelmRelease without a history.
 func (g *Guard) placeOf(r *release) place {
 	if !g.managed {
 		namespace, name, _ := strings.Cut(g.Name, "/")
@@ -120,7 +120,7 @@ func (g *Guard) LastVerdict() decide.Verdict {
 	return decide.Withdrawn.Because("the release's record cannot be read")
 }
 
-// Rival is another release.
+// Rival returns the other release whose marks the object has, if any.
 func (g *Guard) Rival(id object.ID, meta object.Meta, manifest *object.Manifest) owner.Rival {
 	claimant := meta.Claimant(id, object.ByHelm)
 	if claimant.Namespace != "" && manifest != nil && claimant != manifest.Claimant(id, object.ByHelm) {
@@ -161,7 +161,7 @@ func (g *Guard) Request() {
 	}
 }
 
-// Corrected frees a helm-controller that a collision has left stuck.
+// Corrected asks helm-controller to run again if an edit has kept it from comparing the objects.
 func (g *Guard) Corrected() {
 	if r := g.Latest(); r != nil && r.stuck {
 		g.Guard.Request()

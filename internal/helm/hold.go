@@ -14,7 +14,7 @@ const untilUpgrade = "or the next Helm upgrade"
 // HoldKey implements owner.Holder.
 func (g *Guard) HoldKey() string { return object.HelmDriftKey }
 
-// Holding is needed only against helm-controller's own drift correction.
+// Holding asks for holds only if helm-controller corrects drift itself.
 func (g *Guard) Holding(object.ID) decide.Holding {
 	if g.Latest().corrects() {
 		return decide.HoldsAlways
@@ -33,7 +33,7 @@ func (g *Guard) HoldNotice(seen *live.Sighting) string {
 	return untilUpgrade
 }
 
-// HoldWarning has none: Helm waits for a held object like any other.
+// HoldWarning is always empty, as Helm waits for a held object like any other.
 func (g *Guard) HoldWarning(context.Context, object.ID) string { return "" }
 
 // KeepSetPause implements owner.Holder.

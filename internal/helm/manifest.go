@@ -32,7 +32,7 @@ func (r record) manifests(name string, allSensitive bool) ([]*object.Manifest, e
 // secrets returns the likely secrets of the release, its hooks' included.
 func (r record) secrets(objects []chart.Object) []string {
 	for _, hook := range r.Hooks {
-		made, _ := chart.Parse(hook.Manifest) // Hooks are not guarded, so a fault in one is none of trueup's.
+		made, _ := chart.Parse(hook.Manifest) // Hooks are not guarded, so a faulty one is skipped.
 		objects = slices.Concat(objects, made)
 	}
 	return chart.LikelySecrets(objects, r.Values, r.Chart.Values)

@@ -41,7 +41,8 @@ func (s *Spec) postRender(objects []chart.Object, secrets []string) (_ []chart.O
 }
 
 func (s *Spec) addOrigin(u *unstructured.Unstructured) {
-	utils.SetCommonMetadata([]*unstructured.Unstructured{u}, map[string]string{object.HelmReleaseNameLabel: s.Name, object.HelmReleaseNamespaceLabel: s.Namespace}, nil)
+	labels := map[string]string{object.HelmReleaseNameLabel: s.Name, object.HelmReleaseNamespaceLabel: s.Namespace}
+	utils.SetCommonMetadata([]*unstructured.Unstructured{u}, labels, nil)
 }
 
 func kustomized(objects []chart.Object, settings *helmv2.Kustomize, secrets []string) ([]chart.Object, error) {
@@ -75,7 +76,7 @@ func kustomized(objects []chart.Object, settings *helmv2.Kustomize, secrets []st
 		if err != nil {
 			return nil, hidden.Error(err)
 		}
-		o := chart.Object{Unstructured: &unstructured.Unstructured{}, Sensitive: true} // Unless it is recognised.
+		o := chart.Object{Unstructured: &unstructured.Unstructured{}, Sensitive: true} // An object that lost its index may come from any other.
 		if index, err := strconv.Atoi(resource.GetAnnotations()[indexKey]); err == nil && index >= 0 && index < len(objects) {
 			o = objects[index]
 		}

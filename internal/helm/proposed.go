@@ -78,7 +78,7 @@ func (s *Spec) Deployed(ctx context.Context, client *cluster.Client, secrets []s
 	return d, nil
 }
 
-// Namespace is that of the objects that name none.
+// Namespace returns the namespace for the objects that name none.
 func (d *Deployed) Namespace() string { return d.record.Namespace }
 
 // IsAt reports whether the spec is for this release. Else helm-controller uninstalls it first.
@@ -91,10 +91,11 @@ func (d *Deployed) HasValues(values chart.Values) bool {
 	return len(d.record.Values)+len(values.Tree) == 0 || object.Digest(d.record.Values) == object.Digest(values.Tree)
 }
 
-// Values returns those that the release was made with.
+// Values returns the values that the release was made with.
 func (d *Deployed) Values() map[string]any { return d.record.Values }
 
-// HasContent reports whether the release was made with the files of c, as far as the record tells. It has no subcharts.
+// HasContent reports whether the release was made with the files of c, as far as the record tells. The record
+// has no subcharts.
 func (d *Deployed) HasContent(c *chart.Chart) bool {
 	stored := map[string][]byte{}
 	for _, file := range slices.Concat(d.record.Chart.Templates, d.record.Chart.Files) {
@@ -103,7 +104,7 @@ func (d *Deployed) HasContent(c *chart.Chart) bool {
 	return c.Matches(stored, d.record.Chart.Values)
 }
 
-// UninstallHooks returns those that would run. d may be nil.
+// UninstallHooks returns the hooks that an uninstall would run. d may be nil.
 func (d *Deployed) UninstallHooks(s *Spec) []*object.Manifest {
 	if d == nil || s.GetUninstall().DisableHooks {
 		return nil
@@ -112,7 +113,7 @@ func (d *Deployed) UninstallHooks(s *Spec) []*object.Manifest {
 	for _, hook := range d.record.Hooks {
 		made, _ := chart.Parse(hook.Manifest) // Helm has read it.
 		for _, o := range made {
-			o.Sensitive = true // Nothing tells what it was made of.
+			o.Sensitive = true // The values that it was made with are not known.
 			if strings.Contains(o.GetAnnotations()[object.HelmHookKey], "-delete") {
 				hooks = append(hooks, o)
 			}
@@ -127,7 +128,7 @@ func (s *Spec) Corrects() bool {
 	return s.GetDriftDetection().GetMode() == helmv2.DriftDetectionEnabled
 }
 
-// Ignores returns what it then leaves alone.
+// Ignores returns the paths that helm-controller's drift correction leaves alone.
 func (s *Spec) Ignores() (ignores gotk.Ignores) {
 	for _, rule := range s.GetDriftDetection().Ignore {
 		_ = ignores.Add(rule.Paths, rule.Target) // A rule that cannot be read ignores nothing.

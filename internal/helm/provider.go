@@ -33,7 +33,7 @@ type basis struct {
 	// namespace is the release's, which its records need not be in.
 	namespace string
 	ignores   gotk.Ignores
-	// snapshot is nil if there is a fault, or the release is a HelmRelease's that was not asked for.
+	// snapshot is nil if there is a fault, or if the release belongs to a HelmRelease that was not asked for.
 	snapshot *desired.Snapshot
 	fault    error
 	// managedBy names that HelmRelease.
@@ -124,7 +124,7 @@ func (g *Guard) clientOf(r *release) (*cluster.Client, error) {
 	return g.Cluster, nil
 }
 
-// load reads a version's record, unless it is at hand.
+// load reads a version's record, unless the last basis was made from the same.
 func (g *Guard) load(ctx context.Context, r *release, v version) *basis {
 	next := &basis{at: g.placeOf(r), version: v, user: g.userOf(r)}
 	known := g.loaded.Load()
@@ -144,7 +144,7 @@ func (g *Guard) load(ctx context.Context, r *release, v version) *basis {
 	return next
 }
 
-// read fills in a basis in the making.
+// read reads the record, and fills in a new basis from it.
 func (g *Guard) read(ctx context.Context, r *release, into *basis) error {
 	client, err := g.clientOf(r)
 	if err != nil {
@@ -208,7 +208,8 @@ func (g *Guard) planner(client *cluster.Client, stored record, v version) *apply
 	}
 }
 
-// managerOf returns the manager that owns Helm's marks. An object that is gone had that of the release's others.
+// managerOf returns the manager that owns Helm's marks. For an object that is gone, it returns the manager
+// of the release's other objects.
 func (g *Guard) managerOf(markers ownership.Owners, v version) string {
 	known := *g.writer.Load()
 	// A manager of another name embeds Helm only if it wrote before the record was done. Else it restored the object.

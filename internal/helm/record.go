@@ -60,11 +60,12 @@ type storedFile struct {
 
 func (r record) serverSide() bool { return r.ApplyMethod == "ssa" }
 
-// errDamaged marks a fault that reading the same record again will not cure.
+// errDamaged marks a fault that reading the same record again will not end.
 var errDamaged = errors.New("cannot be used")
 
 func damaged(ref cluster.Ref, cause error) error {
-	return fmt.Errorf("the release's record, Secret %s/%s, %w: %w; the next helm upgrade or rollback writes a new one", ref.Namespace, ref.Name, errDamaged, cause)
+	return fmt.Errorf("the release's record, Secret %s/%s, %w: %w; the next helm upgrade or rollback writes a new one",
+		ref.Namespace, ref.Name, errDamaged, cause)
 }
 
 func readRecord(ctx context.Context, client *cluster.Client, ref cluster.Ref) (record, error) {

@@ -48,7 +48,7 @@ func parseRelease(u *unstructured.Unstructured) (*release, error) {
 	if latest := hr.Status.History.Latest(); latest != nil {
 		r.at = place{cmp.Or(hr.Status.StorageNamespace, hr.GetStorageNamespace()), latest.Name}
 		r.version = latest.Version
-		// The record may be from an earlier spec, whose values nothing tells of.
+		// The record may be from an earlier spec, which may have taken values from a Secret.
 		attempted := hr.Status.LastAttemptedGeneration
 		r.secretValues = r.secretValues || (attempted != 0 && (attempted != hr.Generation || hr.Status.LastAttemptedConfigDigest != latest.ConfigDigest))
 	}

@@ -28,8 +28,8 @@ type state struct {
 	versions versions
 }
 
-// phase is the write rule, but for what concerns one snapshot or one object. Ready says nothing: after a remediation
-// the HelmRelease is not Ready though its newest version is sound, and after helm rollback it is though that is not its own.
+// phase is the part of the write rule that holds for all of the release's objects. It ignores the Ready condition. After
+// a remediation a sound release is not Ready, and after helm rollback a version that Flux did not make is Ready.
 func (s state) phase(now time.Time) decide.Verdict {
 	if verdict := s.specPhase(); verdict.Status != decide.Clear {
 		return verdict
@@ -111,20 +111,21 @@ func (g *Guard) Clear(ctx context.Context, intent owner.Intent) (decide.Verdict,
 	case verdict.Status != decide.Clear:
 	case g.userOf(current.release) != loaded.user:
 		return decide.Busy.Because("the HelmRelease's service account has just changed"), nil
-	case !g.managed && loaded.user == "" && !g.isVouchedFor(loaded, intent):
+	case !g.managed && loaded.user == "" && !g.trustsRecord(loaded, intent):
 		return decide.ReportOnly.Because("it grants rights or lies outside the release's namespace, and only the record says how it should be; " +
 			"helm upgrade restores it, and so does trueup with --default-service-account"), nil
 	}
 	return verdict, nil
 }
 
-// isVouchedFor keeps whoever can write a Secret in a namespace from having trueup write elsewhere, by a forged record.
-func (g *Guard) isVouchedFor(loaded *basis, intent owner.Intent) bool {
+// trustsRecord reports whether the record may be believed about an object. Anybody who can write a Secret in a namespace
+// can forge a record, and must not gain rights by that.
+func (g *Guard) trustsRecord(loaded *basis, intent owner.Intent) bool {
 	m := intent.Manifest
 	if m.Namespace == loaded.at.namespace && m.Group != rbacv1.GroupName {
 		return true
 	}
-	// Else trueup must have seen it match this very manifest, marks included.
+	// Any other object must have been seen to match this very manifest, marks included.
 	record, _ := g.Inventory().Get(m.ID)
 	return record.StandsAt(m) && loaded.namespace == loaded.at.namespace
 }

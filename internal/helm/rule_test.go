@@ -45,7 +45,9 @@ func TestWriteRule(t *testing.T) {
 		"not in the history":         {state: managed(release{version: 2}, stored(0, deployed)), want: decide.Blocked.Because("")},
 		"moved":                      {state: managed(release{version: 1, at: place{"other", "web"}}, stored(0, deployed)), want: decide.Busy.Because("")},
 		"an update mid-run":          {state: managed(release{version: 1, reconciling: true}, stored(0, deployed))},
-		"a create mid-run":           {state: managed(release{version: 1, reconciling: true}, stored(0, deployed)), creates: true, want: decide.Busy.Because("")},
+		"a create mid-run": {
+			state: managed(release{version: 1, reconciling: true}, stored(0, deployed)), creates: true, want: decide.Busy.Because(""),
+		},
 		"mode: warn": {
 			state: managed(release{version: 1, detection: helmv2.DriftDetection{Mode: helmv2.DriftDetectionWarn}}, stored(0, deployed)),
 			want:  decide.ReportOnly.Because(""),

@@ -119,7 +119,7 @@ func (s *storage) versions(at place) (versions, bool) {
 	return s.releases[at], s.live[""] || s.live[at.namespace]
 }
 
-// follow watches until ctx ends. It calls changed for each release that has, and tried after each attempt to list.
+// follow watches until ctx ends. It calls changed for each release that changes, and tried after each attempt to list.
 func (s *storage) follow(ctx context.Context, client *cluster.Client, namespace string, changed func(place), tried func(error)) {
 	// listed is not nil while a list is read. Only a complete one tells which version is the newest.
 	var listed map[place]versions

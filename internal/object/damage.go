@@ -12,5 +12,5 @@ type Damage struct {
 	Suspects string
 }
 
-// AnyKind is for Kustomize, which does not tell for certain which file an object came from.
+// AnyKind is the value of Suspects for Kustomize, which does not tell for certain which file an object came from.
 const AnyKind = "*"

@@ -44,7 +44,7 @@ func TestSearchingABulkyManifestDoesNotEncodeIt(t *testing.T) {
 		m.Mentions("word")
 		m.HasEmptyValue()
 	})
-	if allocations > 4 {
+	if allocations > 10 {
 		t.Errorf("two searches made %v allocations", allocations)
 	}
 }

@@ -98,7 +98,7 @@ func NewManifest(u *unstructured.Unstructured, origin string, sensitive bool) (*
 	return m, nil
 }
 
-// Opaque stands for an object that is wanted but whose content is unknown.
+// Opaque returns the manifest of an object that is wanted but whose content is unknown.
 func Opaque(id ID, version string) *Manifest {
 	return &Manifest{ID: id, Version: version, Sensitive: true}
 }
@@ -140,7 +140,7 @@ func (m *Manifest) Object() *unstructured.Unstructured {
 	return u
 }
 
-// Content is without the namespace.
+// Content returns the object without its namespace.
 func (m *Manifest) Content() Frozen { return m.content }
 
 // IsProtected reports whether the object is never to be pruned.

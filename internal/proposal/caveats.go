@@ -14,8 +14,8 @@ import (
 )
 
 // noteObstacles warns of what would keep Flux from making a set's changes.
-func (w *walk) noteObstacles(ctx context.Context, id object.ID, set *Set) {
-	u, _, _ := w.after(ctx, id) // The set tells of a fault.
+func (p *preview) noteObstacles(ctx context.Context, id object.ID, set *Set) {
+	u, _, _ := p.after(ctx, id) // The set has reported any error already.
 	if u == nil {
 		return
 	}
@@ -23,8 +23,9 @@ func (w *walk) noteObstacles(ctx context.Context, id object.ID, set *Set) {
 	for _, dependency := range dependencies {
 		fields, _ := dependency.(map[string]any)
 		named := &unstructured.Unstructured{Object: fields}
-		needed := object.ID{Group: id.Group, Kind: id.Kind, Namespace: cmp.Or(object.StringAt(named, "namespace"), id.Namespace), Name: object.StringAt(named, "name")}
-		if found, _, err := w.after(ctx, needed); found == nil && err == nil {
+		namespace := cmp.Or(object.StringAt(named, "namespace"), id.Namespace)
+		needed := object.ID{Group: id.Group, Kind: id.Kind, Namespace: namespace, Name: object.StringAt(named, "name")}
+		if found, _, err := p.after(ctx, needed); found == nil && err == nil {
 			set.Warnings = append(set.Warnings, fmt.Sprintf("it depends on %s, which will not exist, so Flux applies none of this", needed))
 		}
 	}
@@ -32,25 +33,25 @@ func (w *walk) noteObstacles(ctx context.Context, id object.ID, set *Set) {
 		return
 	}
 	if k, err := flux.Parse(u); err == nil {
-		if source, _, _ := w.after(ctx, k.SourceID()); source != nil && object.BoolAt(source, "spec", "suspend") {
+		if source, _, _ := p.after(ctx, k.SourceID()); source != nil && object.BoolAt(source, "spec", "suspend") {
 			set.Warnings = append(set.Warnings, fmt.Sprintf("%s is suspended, so Flux does not see the merge until it is resumed", k.SourceID()))
 		}
 	}
 }
 
-// noteLimits tells on the first root what else the merge would do.
-func (w *walk) noteLimits(ctx context.Context, root object.ID) {
-	set := w.sets[root]
-	for _, id := range w.folders.replaced {
-		if source, _, _ := w.after(ctx, id); source != nil && !slices.Contains(w.folders.addresses, addressOf(source)) {
+// noteLimits warns, on the set of root, of what the merge would do and the preview does not cover.
+func (p *preview) noteLimits(ctx context.Context, root object.ID) {
+	set := p.sets[root]
+	for _, id := range p.folders.replaced {
+		if source, _, _ := p.after(ctx, id); source != nil && !slices.Contains(p.folders.addresses, addressOf(source)) {
 			set.Warnings = append(set.Warnings, fmt.Sprintf("%s gets another URL or ref; what Flux deploys from there is not previewed", id))
 		}
 	}
-	ref, _ := w.Cluster.Ref(object.ID{Group: root.Group, Kind: root.Kind}, "") // The root is of this kind.
+	ref, _ := p.Cluster.Ref(object.ID{Group: root.Group, Kind: root.Kind}, "") // The root is of this kind.
 	var others []string
-	// Whoever may not list them is not told of them.
-	_, _ = w.Cluster.List(ctx, cluster.Query{Ref: ref}, func(u *unstructured.Unstructured, _ cluster.Item) {
-		if k, err := flux.Parse(u); err == nil && w.sets[object.IDOf(u)] == nil && w.folders.isProposed(ctx, k.SourceID()) {
+	// An account that may not list them gets no warning.
+	_, _ = p.Cluster.List(ctx, cluster.Query{Ref: ref}, func(u *unstructured.Unstructured, _ cluster.Item) {
+		if k, err := flux.Parse(u); err == nil && p.sets[object.IDOf(u)] == nil && p.folders.isProposed(ctx, k.SourceID()) {
 			others = append(others, k.FullName())
 		}
 	})

@@ -36,11 +36,11 @@ func sourceID(kind, namespace, name string) object.ID {
 	return object.ID{Group: gotk.SourceGroup, Kind: kind, Namespace: namespace, Name: name}
 }
 
-func (w *walk) chartOf(ctx context.Context, spec *helm.Spec) (wantedChart, error) {
+func (p *preview) chartOf(ctx context.Context, spec *helm.Spec) (wantedChart, error) {
 	ref, template := spec.Spec.ChartRef, spec.Spec.Chart
 	switch {
 	case ref == nil && template == nil:
-		return wantedChart{}, certain{errors.New("it has neither spec.chart nor spec.chartRef")}
+		return wantedChart{}, fluxFault{errors.New("it has neither spec.chart nor spec.chartRef")}
 	case ref == nil:
 		t := template.Spec
 		return wantedChart{
@@ -51,7 +51,7 @@ func (w *walk) chartOf(ctx context.Context, spec *helm.Spec) (wantedChart, error
 		return wantedChart{source: sourceID(ref.Kind, cmp.Or(ref.Namespace, spec.Namespace), ref.Name), byRevision: true}, nil
 	}
 	wanted := wantedChart{definedBy: sourceID(ref.Kind, cmp.Or(ref.Namespace, spec.Namespace), ref.Name)}
-	u, _, err := gotk.Reader(w.after).Required(ctx, wanted.definedBy)
+	u, _, err := gotk.Reader(p.after).Required(ctx, wanted.definedBy)
 	if err != nil {
 		return wanted, err
 	}
@@ -77,10 +77,10 @@ func (r *release) openChart(ctx context.Context) (*chart.Chart, error) {
 		at.Path = entries[0].Name()
 	}
 	c, err := chart.Open(ctx, at, chart.Dependencies{Source: r.dependency, ScratchDir: r.ScratchDir, Unpinned: true})
-	if err != nil && from.inexact {
+	if err != nil && from.lacksIncludes {
 		return nil, err
 	} else if err != nil {
-		return nil, unlessFetch(ctx, err)
+		return nil, asFluxFault(ctx, err)
 	}
 	if r.wanted.byRevision && r.wanted.source.Kind != helmRepository {
 		base, _, _ := strings.Cut(c.Version, "+")
@@ -97,7 +97,7 @@ func (r *release) chartFolder(ctx context.Context) (from *folder, within string,
 	}
 	version, packaged := r.wanted.version, object.ID{}
 	if r.keepsChart(ctx) {
-		// A newer version within the range is none of the pull request's doing.
+		// The pull request does not cause an upgrade to a newer version within the range.
 		version = r.deployed.ChartVersion
 		namespace, name, _ := strings.Cut(r.was.Status.HelmChart, "/")
 		packaged = cmp.Or(r.wanted.definedBy, sourceID("HelmChart", namespace, name))
@@ -134,11 +134,12 @@ func (r *release) mergeValuesFiles(c *chart.Chart, at render.Options) error {
 			err = defaults.Merge(name, text, at.Keys)
 		}
 		if err != nil {
-			return certain{fmt.Errorf("valuesFiles: %w", err)}
+			return fluxFault{fmt.Errorf("valuesFiles: %w", err)}
 		}
 	}
 	// Flux adds the generation of its HelmChart to the version.
-	if r.was != nil && r.deployed != nil && strings.HasPrefix(r.deployed.ChartVersion, c.Version+"+") && object.Digest(r.was.Spec.Chart) == object.Digest(r.will.Spec.Chart) {
+	sameChartSpec := r.was != nil && object.Digest(r.was.Spec.Chart) == object.Digest(r.will.Spec.Chart)
+	if sameChartSpec && r.deployed != nil && strings.HasPrefix(r.deployed.ChartVersion, c.Version+"+") {
 		c.Version = r.deployed.ChartVersion
 	}
 	return c.SetDefaults(defaults)

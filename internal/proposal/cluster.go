@@ -16,7 +16,7 @@ import (
 
 const (
 	parallelSets = 8
-	// manyReads is the number of objects of a kind from which all that Flux deploys of it are listed.
+	// After manyReads objects of one kind, one list of all that Flux deploys is cheaper than further reads.
 	manyReads = 10
 )
 
@@ -86,36 +86,36 @@ func (l *liveObjects) readerOf(ctx context.Context, id object.ID, ref cluster.Re
 func (l *liveObjects) list(ctx context.Context, resource cluster.Resource) map[object.ID]cluster.Item {
 	items := map[object.ID]cluster.Item{}
 	query := cluster.Query{Ref: cluster.Ref{Resource: resource}, Labels: object.FluxNameLabel}
-	// What a list lacks is read by itself.
+	// If the list fails, each object is read on its own.
 	_, _ = l.client.List(ctx, query, func(u *unstructured.Unstructured, item cluster.Item) { items[object.IDOf(u)] = item })
 	return items
 }
 
 // before is a gotk.Reader of the cluster as it is.
-func (w *walk) before(ctx context.Context, id object.ID) (*unstructured.Unstructured, bool, error) {
-	u, err := w.live.get(ctx, id, "")
-	return u, w.isSensitive(id), err
+func (p *preview) before(ctx context.Context, id object.ID) (*unstructured.Unstructured, bool, error) {
+	u, err := p.live.get(ctx, id, "")
+	return u, p.isSensitive(id), err
 }
 
 // after is a gotk.Reader of the cluster as it would be.
-func (w *walk) after(ctx context.Context, id object.ID) (*unstructured.Unstructured, bool, error) {
-	if o := w.defined[id]; o != nil && (o.Deleted || o.Plan != nil || o.Err != nil) {
-		return o.after(), w.isSensitive(id), nil
+func (p *preview) after(ctx context.Context, id object.ID) (*unstructured.Unstructured, bool, error) {
+	if o := p.defined[id]; o != nil && (o.Deleted || o.Plan != nil || o.Err != nil) {
+		return o.after(), p.isSensitive(id), nil
 	}
-	return w.before(ctx, id)
+	return p.before(ctx, id)
 }
 
-func (w *walk) isSensitive(id object.ID) bool {
-	return id.GroupKind() == object.Secret || (w.defined[id] != nil && w.defined[id].Will.Sensitive)
+func (p *preview) isSensitive(id object.ID) bool {
+	return id.GroupKind() == object.Secret || (p.defined[id] != nil && p.defined[id].Will.Sensitive)
 }
 
 // changes reports whether the merge changes more of an object than its metadata.
-func (w *walk) changes(ctx context.Context, id object.ID) bool {
-	if w.defined[id] == nil {
+func (p *preview) changes(ctx context.Context, id object.ID) bool {
+	if p.defined[id] == nil {
 		return false
 	}
-	before, _, _ := w.before(ctx, id) // What cannot be read fails in its own set.
-	after, _, _ := w.after(ctx, id)
+	before, _, _ := p.before(ctx, id) // What cannot be read fails in its own set.
+	after, _, _ := p.after(ctx, id)
 	if before == nil || after == nil {
 		return before != after
 	}
@@ -123,8 +123,8 @@ func (w *walk) changes(ctx context.Context, id object.ID) bool {
 }
 
 // secretTexts returns the texts in u's spec that decryption or a secret variable may have put there.
-func (w *walk) secretTexts(u *unstructured.Unstructured) []string {
-	o := w.defined[object.IDOf(u)]
+func (p *preview) secretTexts(u *unstructured.Unstructured) []string {
+	o := p.defined[object.IDOf(u)]
 	if o == nil {
 		return nil
 	}

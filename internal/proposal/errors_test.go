@@ -33,7 +33,7 @@ func TestFetchFailsForFluxTooOnlyIfTheServerHasNoMatch(t *testing.T) {
 	} {
 		f := &folder{dir: t.TempDir()}
 		err := f.fetch(t.Context(), sources.Options{URL: server.URL, Chart: tc.chart, SemVer: tc.version, Auth: map[string]string{}})
-		if err == nil || errors.As(err, &certain{}) != tc.want {
+		if err == nil || errors.As(err, &fluxFault{}) != tc.want {
 			t.Errorf("%s: got %#v; Flux should fail too: %v", name, err, tc.want)
 		}
 	}

@@ -21,8 +21,8 @@ import (
 
 // folders has the content of each source on disk.
 type folders struct {
-	walk *walk
-	// replaced has the sources that the pull request stands in for, and addresses where those are today.
+	preview *preview
+	// replaced has the sources that the pull request replaces, and addresses has where those are today.
 	replaced  []object.ID
 	addresses []string
 
@@ -38,8 +38,8 @@ type folder struct {
 	dir, revision string
 	// commit is that of a checkout, whose revision is a digest of its files.
 	commit string
-	// inexact is set if Flux's artifact has more than this.
-	inexact bool
+	// lacksIncludes is set if Flux's artifact also has files of other sources, by spec.include.
+	lacksIncludes bool
 
 	filled sync.Once
 	err    error
@@ -73,7 +73,7 @@ func (all *folders) once(key []any, fill func(*folder) error) (*folder, error) {
 	f := all.byKey[digest]
 	all.mu.Unlock()
 	f.filled.Do(func() {
-		if f.dir, f.remove, f.err = tree.Scratch(all.walk.ScratchDir); f.err == nil {
+		if f.dir, f.remove, f.err = tree.Scratch(all.preview.ScratchDir); f.err == nil {
 			f.err = fill(f)
 		}
 	})
@@ -89,9 +89,9 @@ func addressOf(source *unstructured.Unstructured) string {
 	return object.IDOf(source).String()
 }
 
-// standIn has the pull request replace a source, and reads it.
-func (all *folders) standIn(ctx context.Context, id object.ID) error {
-	source, _, err := gotk.Reader(all.walk.before).Required(ctx, id)
+// replace takes the pull request for a source's next revision, and fetches it.
+func (all *folders) replace(ctx context.Context, id object.ID) error {
+	source, _, err := gotk.Reader(all.preview.before).Required(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -103,18 +103,18 @@ func (all *folders) standIn(ctx context.Context, id object.ID) error {
 
 // isProposed reports whether the pull request is the next revision of a source.
 func (all *folders) isProposed(ctx context.Context, id object.ID) bool {
-	source, _, _ := all.walk.after(ctx, id) // Whoever needs its content is told of a fault.
+	source, _, _ := all.preview.after(ctx, id) // A set that needs the source's content reports any error.
 	return source != nil && (slices.Contains(all.replaced, id) || slices.Contains(all.addresses, addressOf(source)))
 }
 
-// of returns the content that a source would have. askerIsSecret is set if what names it has a secret in it.
+// of returns the content that a source would have. askerIsSecret is set if the object that refers to it has a secret.
 func (all *folders) of(ctx context.Context, id object.ID, askerIsSecret bool) (*folder, error) {
 	source, err := all.sourceAfter(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	proposed := all.isProposed(ctx, id)
-	if !proposed && !all.walk.changes(ctx, id) {
+	if !proposed && !all.preview.changes(ctx, id) {
 		return all.deployed(ctx, id)
 	}
 	return all.once([]any{id, specOf(source), askerIsSecret && !proposed}, func(f *folder) error {
@@ -126,9 +126,9 @@ func (all *folders) of(ctx context.Context, id object.ID, askerIsSecret bool) (*
 }
 
 func (all *folders) sourceAfter(ctx context.Context, id object.ID) (*unstructured.Unstructured, error) {
-	source, _, err := gotk.Reader(all.walk.after).Required(ctx, id)
+	source, _, err := gotk.Reader(all.preview.after).Required(ctx, id)
 	if errors.Is(err, gotk.ErrAbsent) {
-		err = certain{err}
+		err = fluxFault{err}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("its source: %w", err)
@@ -138,7 +138,7 @@ func (all *folders) sourceAfter(ctx context.Context, id object.ID) (*unstructure
 
 // deployed returns the content that a source has today.
 func (all *folders) deployed(ctx context.Context, id object.ID) (*folder, error) {
-	source, _, err := gotk.Reader(all.walk.before).Required(ctx, id)
+	source, _, err := gotk.Reader(all.preview.before).Required(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -151,7 +151,7 @@ func (all *folders) deployed(ctx context.Context, id object.ID) (*folder, error)
 }
 
 func (all *folders) fillFromOrigin(ctx context.Context, f *folder, source *unstructured.Unstructured, revision string, askerIsSecret bool) error {
-	options, err := all.walk.optionsOf(ctx, source, askerIsSecret)
+	options, err := all.preview.optionsOf(ctx, source, askerIsSecret)
 	if err == nil {
 		err = f.fetch(ctx, pinnedTo(options, source.GetKind(), revision))
 	}
@@ -161,10 +161,10 @@ func (all *folders) fillFromOrigin(ctx context.Context, f *folder, source *unstr
 	return f.trim(source)
 }
 
-// trim makes of a checkout what source-controller would.
+// trim removes from a checkout what source-controller leaves out.
 func (f *folder) trim(source *unstructured.Unstructured) error {
 	included, _, _ := unstructured.NestedSlice(source.Object, "spec", "include")
-	f.inexact = len(included) > 0
+	f.lacksIncludes = len(included) > 0
 	sparse, _, _ := unstructured.NestedStringSlice(source.Object, "spec", "sparseCheckout")
 	return flux.Trim(f.dir, object.StringAt(source, "spec", "ignore"), sparse)
 }
@@ -172,10 +172,10 @@ func (f *folder) trim(source *unstructured.Unstructured) error {
 func (all *folders) fillProposed(ctx context.Context, f *folder, source *unstructured.Unstructured) (err error) {
 	all.fetching.Lock()
 	defer all.fetching.Unlock()
-	if f.revision, err = all.walk.Source.Fetch(ctx, "", f.dir); err != nil {
+	if f.revision, err = all.preview.Source.Fetch(ctx, "", f.dir); err != nil {
 		return err
 	}
-	if located, ok := all.walk.Source.(interface {
+	if located, ok := all.preview.Source.(interface {
 		Locate(revision string) (address, dir, commit string)
 	}); ok {
 		_, _, f.commit = located.Locate(f.revision)
@@ -185,18 +185,19 @@ func (all *folders) fillProposed(ctx context.Context, f *folder, source *unstruc
 
 // ofChart returns a Helm repository's chart. packaged names the HelmChart that has it already, if any.
 func (all *folders) ofChart(ctx context.Context, id object.ID, name, version string, packaged object.ID, askerIsSecret bool) (*folder, error) {
-	w := all.walk
+	p := all.preview
 	repository, err := all.sourceAfter(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	return all.once([]any{id, name, version, askerIsSecret}, func(f *folder) error {
 		if packaged.Name != "" {
-			if u, _, _ := w.before(ctx, packaged); u != nil && object.StringAt(u, "status", "artifact", "revision") == version && all.download(ctx, f, u) {
+			u, _, _ := p.before(ctx, packaged)
+			if u != nil && object.StringAt(u, "status", "artifact", "revision") == version && all.download(ctx, f, u) {
 				return nil
 			}
 		}
-		options, err := w.optionsOf(ctx, repository, askerIsSecret)
+		options, err := p.optionsOf(ctx, repository, askerIsSecret)
 		if err != nil {
 			return err
 		}
@@ -206,12 +207,12 @@ func (all *folders) ofChart(ctx context.Context, id object.ID, name, version str
 	})
 }
 
-// download reports whether source-controller's artifact could be had. From outside the cluster it cannot.
+// download reports whether source-controller's artifact could be downloaded. From outside the cluster it cannot.
 func (all *folders) download(ctx context.Context, f *folder, source *unstructured.Unstructured) bool {
 	ctx, cancel := context.WithTimeout(ctx, artifactTimeout)
 	defer cancel()
-	if flux.Download(ctx, source, f.dir, all.walk.MaxSize) != nil {
-		_ = tree.Empty(f.dir) // The fetch that follows fails on what is left.
+	if flux.Download(ctx, source, f.dir, all.preview.MaxSize) != nil {
+		_ = tree.Empty(f.dir) // If files are left, the fetch that follows fails.
 		return false
 	}
 	f.revision = object.StringAt(source, "status", "artifact", "revision")
@@ -230,7 +231,7 @@ func (f *folder) fetch(ctx context.Context, options sources.Options) error {
 	}
 	reworded := errors.New(withoutFlags.Replace(err.Error()))
 	if errors.As(err, new(web.NoMatch)) {
-		return certain{reworded}
+		return fluxFault{reworded}
 	}
 	return reworded
 }

@@ -14,9 +14,9 @@ import (
 	"github.com/trueup-gitops/trueup/internal/sops"
 )
 
-// kustomization is the work on one.
+// kustomization is the preview of one Kustomization.
 type kustomization struct {
-	*walk
+	*preview
 	id  object.ID
 	set *Set
 	// was is nil if it is new, and will if it is deleted.
@@ -24,14 +24,14 @@ type kustomization struct {
 	in        flux.Inputs
 }
 
-// foreseeKustomization returns the set that is known already, unless its inputs have changed.
-func (w *walk) foreseeKustomization(ctx context.Context, id object.ID) *Set {
-	k := &kustomization{walk: w, id: id, set: &Set{Name: id.Namespace + "/" + id.Name}}
+// foreseeKustomization works out a Kustomization's set. It returns the known set if the inputs are the same.
+func (p *preview) foreseeKustomization(ctx context.Context, id object.ID) *Set {
+	k := &kustomization{preview: p, id: id, set: &Set{Name: id.Namespace + "/" + id.Name}}
 	err := k.read(ctx)
 	if err != nil {
 		k.set.inputs = err.Error()
 	}
-	if known := w.sets[id]; known != nil && known.inputs == k.set.inputs {
+	if known := p.sets[id]; known != nil && known.inputs == k.set.inputs {
 		return known
 	}
 	if err == nil {
@@ -81,10 +81,10 @@ func (k *kustomization) foresee(ctx context.Context) error {
 	case k.will == nil:
 		return k.foreseeDeletion(ctx)
 	case !k.isTouched(ctx):
-		k.set.inherits = true
+		k.set.keepsObjects = true
 		return nil
 	case k.will.Spec.Suspend:
-		k.set.inherits = true
+		k.set.keepsObjects = true
 		k.set.Warnings = []string{"it is suspended, so Flux applies nothing until it is resumed"}
 		return nil
 	case k.will.Spec.KubeConfig != nil:
@@ -102,7 +102,7 @@ func (k *kustomization) isTouched(ctx context.Context) bool {
 		return true
 	}
 	var was flux.Inputs
-	_ = was.ReadKeys(ctx, k.will, k.before, k.AgeKeyFile) // What cannot be read differs.
+	_ = was.ReadKeys(ctx, k.will, k.before, k.AgeKeyFile) // An input that cannot be read counts as changed.
 	_ = was.ReadVariables(ctx, k.will, k.before, nil)
 	return was.Digest() != k.in.Digest()
 }
@@ -125,7 +125,7 @@ func (k *kustomization) foreseeApply(ctx context.Context) error {
 	a.leaves = leftByFlux
 	for _, rule := range k.will.Spec.Ignore {
 		if err := a.ignores.Add(rule.Paths, rule.Target); err != nil {
-			return certain{fmt.Errorf("spec.ignore: %w", err)}
+			return fluxFault{fmt.Errorf("spec.ignore: %w", err)}
 		}
 	}
 	if k.set.Objects, err = a.objectsOf(built.Manifests, ""); err != nil {
@@ -151,8 +151,8 @@ func (k *kustomization) build(ctx context.Context) (built flux.Proposed, err err
 	from.Lock()
 	defer from.Unlock()
 	built, err = k.will.Propose(ctx, from.dir, k.in)
-	if err != nil && !from.inexact && ctx.Err() == nil && !onlyFluxCan(err) {
-		err = certain{err}
+	if err != nil && !from.lacksIncludes && ctx.Err() == nil && !onlyFluxCan(err) {
+		err = fluxFault{err}
 	}
 	return built, err
 }

@@ -25,14 +25,15 @@ type merge struct {
 	mayDefine string
 }
 
-// reconsider corrects what could not be told from one set alone. Flux tries again until another has done its part.
+// reconsider corrects the results that depend on other sets. Flux retries a refused object, so the refusal ends once
+// another set has created what the object needs.
 func reconsider(sets []*Set) {
 	m := merge{coming: map[object.ID]*Object{}, definitions: map[schema.GroupKind]*Object{}, appliedBy: map[object.ID]string{}}
 	for _, set := range sets {
 		for _, o := range set.Objects {
 			m.note(set, o)
 		}
-		if set.inherits && set.Unverified != "" {
+		if set.keepsObjects && set.Unverified != "" {
 			m.mayDefine = set.Name
 		}
 	}

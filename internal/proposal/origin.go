@@ -24,17 +24,20 @@ const (
 	helmRepository = "HelmRepository"
 )
 
-// optionsOf says how to fetch a source as the pull request defines it. No credential of the runner is used, and one of
-// the cluster only for the server that the cluster already sends it to.
-func (w *walk) optionsOf(ctx context.Context, source *unstructured.Unstructured, askerIsSecret bool) (sources.Options, error) {
+// optionsOf says how to fetch a source as the pull request defines it. It uses no credential of the runner. It uses
+// a credential of the cluster only for a server that the cluster already sends it to.
+func (p *preview) optionsOf(ctx context.Context, source *unstructured.Unstructured, askerIsSecret bool) (sources.Options, error) {
 	id := object.IDOf(source)
-	options := sources.Options{URL: object.StringAt(source, "spec", "url"), MaxSize: w.MaxSize, Auth: map[string]string{}, InsecureRegistry: object.BoolAt(source, "spec", "insecure")}
+	options := sources.Options{
+		URL: object.StringAt(source, "spec", "url"), InsecureRegistry: object.BoolAt(source, "spec", "insecure"),
+		MaxSize: p.MaxSize, Auth: map[string]string{},
+	}
 	server := serverOf(source)
 	if !slices.Contains([]string{gitRepository, ociRepository, helmRepository}, id.Kind) || server == "" {
 		return options, fmt.Errorf("%s can be had only from source-controller, which has no such artifact or is out of reach", id)
 	}
-	neighbours := w.liveSourcesAt(ctx, server)
-	if len(neighbours) == 0 && (askerIsSecret || w.isSensitive(id)) {
+	neighbours := p.liveSourcesAt(ctx, server)
+	if len(neighbours) == 0 && (askerIsSecret || p.isSensitive(id)) {
 		return options, fmt.Errorf("%s is not fetched, as its server is new to the cluster, and the request could hold a secret", id)
 	}
 	for _, key := range []string{"secretRef", "certSecretRef"} {
@@ -45,8 +48,8 @@ func (w *walk) optionsOf(ctx context.Context, source *unstructured.Unstructured,
 		if name == "" || !slices.ContainsFunc(neighbours, sendsIt) {
 			continue
 		}
-		// The source may be public, so it is tried without too.
-		if secret, _, _ := w.before(ctx, object.ID{Kind: object.Secret.Kind, Namespace: id.Namespace, Name: name}); secret != nil {
+		// A Secret that cannot be read is no error, as the source may be public.
+		if secret, _, _ := p.before(ctx, object.ID{Kind: object.Secret.Kind, Namespace: id.Namespace, Name: name}); secret != nil {
 			maps.Copy(options.Auth, gotk.Entries(secret))
 		}
 	}
@@ -63,16 +66,18 @@ func serverOf(source *unstructured.Unstructured) string {
 }
 
 // liveSourcesAt returns the sources that the cluster fetches from a server today.
-func (w *walk) liveSourcesAt(ctx context.Context, server string) []*unstructured.Unstructured {
-	w.listingSources.Do(func() {
+func (p *preview) liveSourcesAt(ctx context.Context, server string) []*unstructured.Unstructured {
+	p.listingSources.Do(func() {
 		for _, kind := range []string{gitRepository, ociRepository, helmRepository} {
-			if ref, err := w.Cluster.Ref(sourceID(kind, "", ""), ""); err == nil {
+			if ref, err := p.Cluster.Ref(sourceID(kind, "", ""), ""); err == nil {
 				// What cannot be listed is not trusted.
-				_, _ = w.Cluster.List(ctx, cluster.Query{Ref: ref}, func(u *unstructured.Unstructured, _ cluster.Item) { w.liveSources = append(w.liveSources, u) })
+				_, _ = p.Cluster.List(ctx, cluster.Query{Ref: ref}, func(u *unstructured.Unstructured, _ cluster.Item) {
+					p.liveSources = append(p.liveSources, u)
+				})
 			}
 		}
 	})
-	return slices.DeleteFunc(slices.Clone(w.liveSources), func(live *unstructured.Unstructured) bool { return serverOf(live) != server })
+	return slices.DeleteFunc(slices.Clone(p.liveSources), func(live *unstructured.Unstructured) bool { return serverOf(live) != server })
 }
 
 // withRef follows Flux's order of precedence.

@@ -30,11 +30,11 @@ type applier struct {
 	leaves func(*Object) string
 }
 
-func (w *walk) newApplier(program string, rules ownership.Rules, namespace, account string) *applier {
+func (p *preview) newApplier(program string, rules ownership.Rules, namespace, account string) *applier {
 	principal := &apply.Principal{Name: program, TakesIgnored: true, Spares: func(schema.GroupKind) []field.Path { return nil }}
 	return &applier{
-		planner: &apply.Planner{Cluster: w.Cluster, Rules: rules, Principal: principal},
-		user:    gotk.User(namespace, cmp.Or(account, w.DefaultServiceAccount)),
+		planner: &apply.Planner{Cluster: p.Cluster, Rules: rules, Principal: principal},
+		user:    gotk.User(namespace, cmp.Or(account, p.DefaultServiceAccount)),
 	}
 }
 
@@ -42,29 +42,32 @@ func (w *walk) newApplier(program string, rules ownership.Rules, namespace, acco
 func (a *applier) objectsOf(manifests []*object.Manifest, namespace string) ([]*Object, error) {
 	snap, err := desired.New("", manifests, namespace, a.planner)
 	if err != nil {
-		return nil, certain{err}
+		return nil, fluxFault{err}
 	}
 	objects := make([]*Object, len(snap.Manifests))
 	for i, m := range snap.Manifests {
-		objects[i] = &Object{ID: m.ID, Version: m.Version, Manifest: m, Will: Secrecy{Sensitive: m.Sensitive}, Manager: a.planner.Rules.Self, planner: a.planner}
+		objects[i] = &Object{
+			ID: m.ID, Version: m.Version, Manifest: m, Will: Secrecy{Sensitive: m.Sensitive},
+			Manager: a.planner.Rules.Self, planner: a.planner,
+		}
 	}
 	return objects, nil
 }
 
 // plan has the server judge the set's objects.
-func (w *walk) plan(ctx context.Context, set *Set, a *applier) {
+func (p *preview) plan(ctx context.Context, set *Set, a *applier) {
 	if a.user != "" {
-		w.impersonate(ctx, set, a)
+		p.impersonate(ctx, set, a)
 	}
-	parallel(len(set.Objects), w.Concurrency, func(i int) {
-		w.slots <- struct{}{}
-		defer func() { <-w.slots }()
-		set.Objects[i].Err = w.planOne(ctx, set.Objects[i], a)
+	parallel(len(set.Objects), p.Concurrency, func(i int) {
+		p.slots <- struct{}{}
+		defer func() { <-p.slots }()
+		set.Objects[i].Err = p.planOne(ctx, set.Objects[i], a)
 	})
 	var unknown []string
 	for _, o := range set.Objects {
-		// What the preview's own account may not do, the controller's may.
-		if apierror.Is(o.Err, apierror.Denied) && (a.planner.Cluster == w.Cluster || o.planner == nil) {
+		// The controller's account may have a right that the preview's own account lacks.
+		if apierror.Is(o.Err, apierror.Denied) && (a.planner.Cluster == p.Cluster || o.planner == nil) {
 			o.Reason = notVerified + "this account may not read it, or try it in a dry run"
 			o.Err = nil
 		}
@@ -80,8 +83,8 @@ func (w *walk) plan(ctx context.Context, set *Set, a *applier) {
 const notVerified = "not verified: "
 
 // impersonate has the dry runs made as the controller's user, if this account may.
-func (w *walk) impersonate(ctx context.Context, set *Set, a *applier) {
-	client, err := w.Cluster.As(a.user)
+func (p *preview) impersonate(ctx context.Context, set *Set, a *applier) {
+	client, err := p.Cluster.As(a.user)
 	if err == nil {
 		_, err = client.GetMetadata(ctx, cluster.Ref{Resource: cluster.Core("ServiceAccount", "serviceaccounts"), Namespace: "default", Name: "default"})
 	}
@@ -92,8 +95,8 @@ func (w *walk) impersonate(ctx context.Context, set *Set, a *applier) {
 	}
 }
 
-func (w *walk) planOne(ctx context.Context, o *Object, a *applier) (err error) {
-	if o.Live, err = w.live.get(ctx, o.ID, o.Version); err != nil {
+func (p *preview) planOne(ctx context.Context, o *Object, a *applier) (err error) {
+	if o.Live, err = p.live.get(ctx, o.ID, o.Version); err != nil {
 		o.planner = nil
 		return err
 	}
@@ -104,7 +107,7 @@ func (w *walk) planOne(ctx context.Context, o *Object, a *applier) (err error) {
 		o.Plan = &apply.Plan{}
 		return nil
 	}
-	ref, err := w.Cluster.Ref(o.ID, o.Version)
+	ref, err := p.Cluster.Ref(o.ID, o.Version)
 	if err == nil && ref.Namespaced && o.ID.Namespace == "" {
 		return errors.New("it has no namespace; give it one, or set spec.targetNamespace")
 	}
@@ -114,7 +117,7 @@ func (w *walk) planOne(ctx context.Context, o *Object, a *applier) (err error) {
 		if o.Plan, err = a.planner.Plan(ctx, request); !errors.Is(err, apply.ErrStale) || attempt == maxAttempts {
 			return err
 		}
-		o.Live, err = w.Cluster.Get(ctx, ref)
+		o.Live, err = p.Cluster.Get(ctx, ref)
 	}
 	return err
 }
@@ -132,13 +135,13 @@ func (o *Object) estimate(reason string) {
 }
 
 // departed reads the objects that have left a set. whyKept says why one is not deleted, or "".
-func (w *walk) departed(ctx context.Context, ids []object.ID, manager string, whyKept func(*Object) string) []*Object {
+func (p *preview) departed(ctx context.Context, ids []object.ID, manager string, whyKept func(*Object) string) []*Object {
 	objects := make([]*Object, len(ids))
-	parallel(len(ids), w.Concurrency, func(i int) {
-		w.slots <- struct{}{}
-		defer func() { <-w.slots }()
+	parallel(len(ids), p.Concurrency, func(i int) {
+		p.slots <- struct{}{}
+		defer func() { <-p.slots }()
 		o := &Object{ID: ids[i], Was: Secrecy{Sensitive: true}, Manager: manager}
-		if o.Live, o.Err = w.live.get(ctx, o.ID, ""); o.Live != nil {
+		if o.Live, o.Err = p.live.get(ctx, o.ID, ""); o.Live != nil {
 			o.Version = o.Live.GroupVersionKind().Version
 			o.Reason = whyKept(o)
 			o.Deleted = o.Reason == ""

@@ -24,10 +24,10 @@ import (
 type Config struct {
 	// Cluster must refuse every write.
 	Cluster *cluster.Client
-	// Source stands in for the source of the Kustomizations, which are written namespace/name.
+	// Source replaces the source of the Kustomizations, which are written namespace/name.
 	Source         sources.Source
 	Kustomizations []string
-	// These three stand for the flags of Flux's own controllers.
+	// These three repeat the flags of Flux's own controllers.
 	OverrideManagers      []string
 	DefaultServiceAccount string
 	AgeKeyFile            string
@@ -50,8 +50,8 @@ type Set struct {
 
 	// inputs is a digest of what the set was worked out from.
 	inputs string
-	// inherits is set if the objects stay as they are, so that the live inventory tells what is nested in the set.
-	inherits bool
+	// keepsObjects is set if the objects stay as they are, so that the live inventory tells what is nested in the set.
+	keepsObjects bool
 }
 
 // Object is what would become of one object.
@@ -88,8 +88,8 @@ func (o *Object) Action() apply.Action {
 
 func (o *Object) changes() bool { return o.Deleted || o.Action() != apply.None }
 
-// walk is one call of Foresee.
-type walk struct {
+// preview is the state of one call of Foresee.
+type preview struct {
 	Config
 	live    *liveObjects
 	folders *folders
@@ -110,42 +110,42 @@ func Foresee(ctx context.Context, config Config) ([]*Set, error) {
 	if err := config.Cluster.Discover(ctx); err != nil {
 		return nil, err
 	}
-	w := &walk{Config: config, live: newLiveObjects(config.Cluster), slots: make(chan struct{}, config.Concurrency), sets: map[object.ID]*Set{}}
-	w.folders = &folders{walk: w, byKey: map[string]*folder{}}
-	defer w.folders.close()
-	roots, err := w.findRoots(ctx)
+	p := &preview{Config: config, live: newLiveObjects(config.Cluster), slots: make(chan struct{}, config.Concurrency), sets: map[object.ID]*Set{}}
+	p.folders = &folders{preview: p, byKey: map[string]*folder{}}
+	defer p.folders.close()
+	roots, err := p.findRoots(ctx)
 	if err != nil {
 		return nil, err
 	}
-	releases, err := w.followKustomizations(ctx, roots)
+	releases, err := p.followKustomizations(ctx, roots)
 	if err != nil {
 		return nil, err
 	}
-	w.noteFormerSecrets(ctx)
+	p.noteFormerSecrets(ctx)
 	found := make([]*Set, len(releases))
-	parallel(len(releases), parallelSets, func(i int) { found[i] = w.foreseeRelease(ctx, releases[i]) })
+	parallel(len(releases), parallelSets, func(i int) { found[i] = p.foreseeRelease(ctx, releases[i]) })
 	for i, set := range found {
 		if set != nil {
-			w.sets[releases[i]] = set
+			p.sets[releases[i]] = set
 		}
 	}
-	for id, set := range w.sets {
-		w.noteObstacles(ctx, id, set)
+	for id, set := range p.sets {
+		p.noteObstacles(ctx, id, set)
 	}
-	w.noteLimits(ctx, roots[0])
-	sets := slices.SortedFunc(maps.Values(w.sets), func(a, b *Set) int { return strings.Compare(a.Name, b.Name) })
+	p.noteLimits(ctx, roots[0])
+	sets := slices.SortedFunc(maps.Values(p.sets), func(a, b *Set) int { return strings.Compare(a.Name, b.Name) })
 	reconsider(sets)
 	return sets, ctx.Err()
 }
 
-func (w *walk) findRoots(ctx context.Context) (roots []object.ID, err error) {
-	for _, name := range w.Kustomizations {
-		k, err := flux.Get(ctx, w.Cluster, name)
+func (p *preview) findRoots(ctx context.Context) (roots []object.ID, err error) {
+	for _, name := range p.Kustomizations {
+		k, err := flux.Get(ctx, p.Cluster, name)
 		if err != nil {
 			return nil, err
 		}
 		roots = append(roots, object.ID{Group: object.Kustomization.Group, Kind: k.Kind, Namespace: k.Namespace, Name: k.Name})
-		if err := w.folders.standIn(ctx, k.SourceID()); err != nil {
+		if err := p.folders.replace(ctx, k.SourceID()); err != nil {
 			return nil, err
 		}
 	}
@@ -154,18 +154,18 @@ func (w *walk) findRoots(ctx context.Context) (roots []object.ID, err error) {
 
 // followKustomizations works out every Kustomization below the roots, and returns the HelmReleases that they have or had.
 // One may define another's variables or source, so each is worked out again until its inputs stay the same.
-func (w *walk) followKustomizations(ctx context.Context, roots []object.ID) (releases []object.ID, err error) {
+func (p *preview) followKustomizations(ctx context.Context, roots []object.ID) (releases []object.ID, err error) {
 	for range maxRounds {
 		var reached []object.ID
-		reached, releases = w.reach(ctx, roots)
+		reached, releases = p.reach(ctx, roots)
 		found := make([]*Set, len(reached))
-		parallel(len(reached), parallelSets, func(i int) { found[i] = w.foreseeKustomization(ctx, reached[i]) })
-		settled := true
+		parallel(len(reached), parallelSets, func(i int) { found[i] = p.foreseeKustomization(ctx, reached[i]) })
+		unchanged := true
 		for i, id := range reached {
-			settled = settled && w.sets[id] == found[i]
-			w.sets[id] = found[i]
+			unchanged = unchanged && p.sets[id] == found[i]
+			p.sets[id] = found[i]
 		}
-		if settled || ctx.Err() != nil {
+		if unchanged || ctx.Err() != nil {
 			return releases, ctx.Err()
 		}
 	}
@@ -173,15 +173,15 @@ func (w *walk) followKustomizations(ctx context.Context, roots []object.ID) (rel
 }
 
 // reach returns what is nested in the roots as far as that is known, and brings defined up to date.
-func (w *walk) reach(ctx context.Context, roots []object.ID) (kustomizations, releases []object.ID) {
-	w.defined = map[object.ID]*Object{}
+func (p *preview) reach(ctx context.Context, roots []object.ID) (kustomizations, releases []object.ID) {
+	p.defined = map[object.ID]*Object{}
 	kustomizations = slices.Clone(roots)
 	met := map[object.ID]bool{}
 	for _, id := range roots {
 		met[id] = true
 	}
 	for i := 0; i < len(kustomizations); i++ {
-		for _, id := range w.membersOf(ctx, kustomizations[i]) {
+		for _, id := range p.membersOf(ctx, kustomizations[i]) {
 			switch {
 			case met[id]:
 			case id.GroupKind() == object.Kustomization:
@@ -192,23 +192,23 @@ func (w *walk) reach(ctx context.Context, roots []object.ID) (kustomizations, re
 			met[id] = true
 		}
 	}
-	maps.DeleteFunc(w.sets, func(id object.ID, _ *Set) bool { return !met[id] })
+	maps.DeleteFunc(p.sets, func(id object.ID, _ *Set) bool { return !met[id] })
 	return kustomizations, releases
 }
 
-func (w *walk) membersOf(ctx context.Context, id object.ID) (members []object.ID) {
-	set := w.sets[id]
+func (p *preview) membersOf(ctx context.Context, id object.ID) (members []object.ID) {
+	set := p.sets[id]
 	if set == nil {
 		return nil
 	}
 	for _, o := range set.Objects {
 		// What moves to another set is taken to stay, though reconsider warns that it may not.
-		if known := w.defined[o.ID]; known == nil || known.Manifest == nil {
-			w.defined[o.ID] = o
+		if known := p.defined[o.ID]; known == nil || known.Manifest == nil {
+			p.defined[o.ID] = o
 		}
 		members = append(members, o.ID)
 	}
-	if live, _ := w.live.get(ctx, id, ""); set.inherits && live != nil { // The set tells of a fault.
+	if live, _ := p.live.get(ctx, id, ""); set.keepsObjects && live != nil { // The set reports any error.
 		if k, err := flux.Parse(live); err == nil {
 			members = append(members, k.Inventory()...)
 		}
@@ -216,17 +216,17 @@ func (w *walk) membersOf(ctx context.Context, id object.ID) (members []object.ID
 	return members
 }
 
-// certain marks a fault on which Flux would fail too.
-type certain struct{ error }
+// fluxFault marks an error on which Flux would fail too. Any other error only leaves its set unverified.
+type fluxFault struct{ error }
 
-func (c certain) Unwrap() error { return c.error }
+func (f fluxFault) Unwrap() error { return f.error }
 
 // giveUp ends a set that cannot be worked out.
 func (s *Set) giveUp(err error) *Set {
 	s.Objects = nil
-	s.inherits = true
+	s.keepsObjects = true
 	s.Unverified = err.Error()
-	if errors.As(err, &certain{}) {
+	if errors.As(err, &fluxFault{}) {
 		s.Unverified = "Flux would fail on it"
 		s.Fault = err
 	}

@@ -21,9 +21,9 @@ import (
 	"github.com/trueup-gitops/trueup/internal/ownership"
 )
 
-// release is the work on one HelmRelease.
+// release is the preview of one HelmRelease.
 type release struct {
-	*walk
+	*preview
 	id  object.ID
 	set *Set
 	// was is nil if it is new, and will if it is deleted.
@@ -34,13 +34,14 @@ type release struct {
 	formerSecrets []string
 	// inlineSecrets are those in the HelmRelease itself.
 	inlineSecrets []string
-	// dropsSecret is set if some former secret is no longer among the values, so that nothing tells what was made of it.
+	// dropsSecret is set if a former secret is no longer among the values. Any live value may then have been made from it.
 	dropsSecret bool
 }
 
-// foreseeRelease returns nil if helm-controller would do nothing. It upgrades only for a change, so edits by hand stay then.
-func (w *walk) foreseeRelease(ctx context.Context, id object.ID) *Set {
-	r := &release{walk: w, id: id, set: &Set{Name: id.Kind + "/" + id.Namespace + "/" + id.Name}}
+// foreseeRelease returns nil if helm-controller would do nothing. It upgrades only after a change, so it would
+// not revert edits by hand.
+func (p *preview) foreseeRelease(ctx context.Context, id object.ID) *Set {
+	r := &release{preview: p, id: id, set: &Set{Name: id.Kind + "/" + id.Namespace + "/" + id.Name}}
 	if err := r.foresee(ctx); err != nil {
 		return r.set.giveUp(err)
 	}
@@ -116,7 +117,7 @@ func (r *release) values(ctx context.Context, upgrades *helm.Deployed) (chart.Va
 	values, err := r.will.Values(ctx, r.after)
 	// What is missing may be made by an operator.
 	if err != nil && !errors.Is(err, fluxvalues.ErrResourceNotFound) && !apierror.Is(err, apierror.Denied) && !apierror.MayPass(err) {
-		err = certain{err}
+		err = fluxFault{err}
 	}
 	values.Secrets = append(values.Secrets, r.inlineSecrets...)
 	if upgrades != nil && r.will.GetUpgrade().PreserveValues {
@@ -158,16 +159,17 @@ func (r *release) foreseeUpgrade(ctx context.Context) error {
 	}
 	proposed, err := r.will.Propose(ctx, r.Cluster, c, values, upgrades)
 	if err != nil {
-		return unlessFetch(ctx, err)
+		return asFluxFault(ctx, err)
 	}
 	return r.planRelease(ctx, proposed, upgrades)
 }
 
-func unlessFetch(ctx context.Context, err error) error {
+// asFluxFault marks err as one that Flux would meet too, unless a download failed or the time ran out.
+func asFluxFault(ctx context.Context, err error) error {
 	if errors.Is(err, chart.ErrFetch) || ctx.Err() != nil {
 		return err
 	}
-	return certain{err}
+	return fluxFault{err}
 }
 
 func (r *release) postRendersAlike() bool {
@@ -230,7 +232,7 @@ func (r *release) newNamespace(ctx context.Context, upgrades *helm.Deployed) []*
 	return []*object.Manifest{manifest}
 }
 
-// addCaveats is given the manifest that the object was deployed from, if any.
+// addCaveats adds what the plan alone does not show. former is the manifest that the object was deployed from, or nil.
 func (r *release) addCaveats(o *Object, former *object.Manifest, installs bool) {
 	if o.Plan == nil {
 		return

@@ -61,14 +61,14 @@ func secrecyOf(m *object.Manifest, built flux.Proposed) Secrecy {
 	return Secrecy{Sensitive: m.Sensitive, public: built.Public[m.ID]}
 }
 
-// formerSecrecy tells it for the objects that one Kustomization has deployed. A nil one hides all.
+// formerSecrecy returns the Secrecy of an object that one Kustomization has deployed. If it is nil, all values are hidden.
 type formerSecrecy func(object.ID) Secrecy
 
 // noteFormerSecrets works out what may be shown of the live values that the merge replaces. The pull request may have
 // moved the object, or dropped the variable or the encryption that made it sensitive.
-func (w *walk) noteFormerSecrets(ctx context.Context) {
+func (p *preview) noteFormerSecrets(ctx context.Context) {
 	byOwner := map[string]formerSecrecy{}
-	for _, set := range w.sets {
+	for _, set := range p.sets {
 		for _, o := range set.Objects {
 			if o.Live == nil || (o.Manifest != nil && o.Plan != nil && len(o.Plan.Changes) == 0) {
 				o.Was = o.Will
@@ -76,7 +76,7 @@ func (w *walk) noteFormerSecrets(ctx context.Context) {
 			}
 			owner := object.Meta{Labels: o.Live.GetLabels()}.Kustomization()
 			if _, known := byOwner[owner]; !known {
-				byOwner[owner] = w.buildFormer(ctx, owner)
+				byOwner[owner] = p.buildFormer(ctx, owner)
 			}
 			o.Was = Secrecy{Sensitive: true}
 			if former := byOwner[owner]; former != nil && o.ID.GroupKind() != object.Secret {
@@ -91,23 +91,23 @@ func (w *walk) noteFormerSecrets(ctx context.Context) {
 }
 
 // buildFormer builds what a Kustomization has applied, if that may have had secrets.
-func (w *walk) buildFormer(ctx context.Context, name string) formerSecrecy {
+func (p *preview) buildFormer(ctx context.Context, name string) formerSecrecy {
 	open := func(object.ID) Secrecy { return Secrecy{} }
 	namespace, short, owned := strings.Cut(name, "/")
 	if !owned {
 		return open
 	}
-	u, _, err := w.before(ctx, object.ID{Group: object.Kustomization.Group, Kind: object.Kustomization.Kind, Namespace: namespace, Name: short})
+	u, _, err := p.before(ctx, object.ID{Group: object.Kustomization.Group, Kind: object.Kustomization.Kind, Namespace: namespace, Name: short})
 	k, err := parsed(u, err, flux.Parse)
 	var in flux.Inputs
-	if err != nil || k == nil || in.ReadVariables(ctx, k, w.before, w.secretTexts(u)) != nil {
+	if err != nil || k == nil || in.ReadVariables(ctx, k, p.before, p.secretTexts(u)) != nil {
 		return nil
 	}
 	if k.Spec.Decryption == nil && len(in.Secrets()) == 0 {
 		return open
 	}
-	_ = in.ReadKeys(ctx, k, w.before, w.AgeKeyFile) // What stays encrypted is sensitive all the same.
-	from, err := w.folders.deployed(ctx, k.SourceID())
+	_ = in.ReadKeys(ctx, k, p.before, p.AgeKeyFile) // What stays encrypted is sensitive all the same.
+	from, err := p.folders.deployed(ctx, k.SourceID())
 	if err != nil || from.revision == "" || !strings.HasSuffix(k.Status.LastAppliedRevision, from.revision[strings.LastIndex(from.revision, "@")+1:]) {
 		return nil
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
-// Mask stands in for a secret value.
+// Mask replaces a secret value.
 const Mask = "***"
 
 // shortSecret is the length below which a value is masked only as a whole word, or every message would be garbled.

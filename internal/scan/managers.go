@@ -31,8 +31,8 @@ type Deployer struct {
 	// managers are the names under which it may write, and mark a field that it sets.
 	managers []string
 	mark     field.Path
-	// cleans is set if it takes over what kubectl left when it adopts an object.
-	cleans bool
+	// takesOverKubectl is set if it takes over what kubectl left when it adopts an object.
+	takesOverKubectl bool
 }
 
 var (
@@ -44,10 +44,10 @@ var (
 func DeployerOf(id object.ID, meta *metav1.ObjectMeta) *Deployer {
 	switch claimant := claimantOf(id, meta); claimant.By {
 	case object.BySet:
-		return &Deployer{Claimant: claimant, managers: []string{"trueup"}, mark: field.Label(object.SetNameLabel), cleans: true}
+		return &Deployer{Claimant: claimant, managers: []string{"trueup"}, mark: field.Label(object.SetNameLabel), takesOverKubectl: true}
 	case object.ByKustomization:
 		merges := strings.EqualFold(meta.Annotations[object.FluxSSAKey], "Merge")
-		return &Deployer{Claimant: claimant, managers: []string{"kustomize-controller"}, cleans: !merges}
+		return &Deployer{Claimant: claimant, managers: []string{"kustomize-controller"}, takesOverKubectl: !merges}
 	case object.ByHelmRelease, object.ByHelm:
 		return &Deployer{Claimant: claimant, managers: helmManagers, mark: field.Annotation(object.HelmNameKey)}
 	case object.ByArgo:
@@ -80,7 +80,7 @@ func (d *Deployer) wrote(o ownership.Owner, meta *metav1.ObjectMeta) bool {
 	if slices.Contains(d.managers, o.Manager) {
 		return true
 	}
-	copied := metav1.GetControllerOfNoCopy(meta) != nil || isTool(o.Manager, nil) || (d.cleans && !o.Is(o.Manager))
+	copied := metav1.GetControllerOfNoCopy(meta) != nil || isTool(o.Manager, nil) || (d.takesOverKubectl && !o.Is(o.Manager))
 	return d.mark != nil && o.Fields.Has(d.mark) && !copied
 }
 
@@ -94,7 +94,7 @@ func isAdoptionMark(path field.Path) bool {
 
 // cameBefore reports whether a tool's entry is from making the object, which the deployer adopted later.
 func (d *Deployer) cameBefore(o ownership.Owner, own ownership.Owners, meta *metav1.ObjectMeta) bool {
-	if d.cleans || o.Subresource != "" || o.Time.After(own.Latest().Time) {
+	if d.takesOverKubectl || o.Subresource != "" || o.Time.After(own.Latest().Time) {
 		return false
 	}
 	// Helm and Argo CD give each object an annotation, so whoever made the map was there first.

@@ -22,9 +22,9 @@ import (
 type Options struct {
 	// Namespace is "" for all.
 	Namespace string
-	// Tools are the prefixes of more managers that stand for people.
+	// Tools are the prefixes of more managers that are tools in a person's hands.
 	Tools []string
-	// All lists what is else only counted, and what people made and nothing deploys.
+	// All also lists the fields of other managers, and the objects that people made and nothing deploys.
 	All bool
 }
 
@@ -64,7 +64,10 @@ type Write struct {
 
 // Run scans the cluster.
 func Run(ctx context.Context, client *cluster.Client, options Options) (Report, error) {
-	report := Report{APIVersion: object.APIVersion, Kind: "Scan", Objects: []Finding{}, OtherManagers: map[string]int{}, OverrideManagers: []string{}, Unseen: []Unseen{}}
+	report := Report{
+		APIVersion: object.APIVersion, Kind: "Scan",
+		Objects: []Finding{}, OtherManagers: map[string]int{}, OverrideManagers: []string{}, Unseen: []Unseen{},
+	}
 	var mu sync.Mutex
 	unseen, err := Walk(ctx, client, options.Namespace, func(target Target, meta *metav1.ObjectMeta) {
 		finding := Examine(target, meta, options)
@@ -111,7 +114,7 @@ func (r *Report) order() {
 	managers := map[string]bool{}
 	for _, f := range r.Objects {
 		for _, edit := range f.Edits {
-			if f.Owner != "" && !strings.HasPrefix(edit.Manager, "kubectl") { // That one is always overridden.
+			if f.Owner != "" && !strings.HasPrefix(edit.Manager, "kubectl") { // kubectl is always overridden.
 				name, _, _ := strings.Cut(edit.Manager, " ") // A version may follow.
 				managers[name] = true
 			}
@@ -162,7 +165,7 @@ func isCopy(target Target, meta *metav1.ObjectMeta) bool {
 	return target.Kind == "Endpoints" && hasManager(meta, "kube-controller-manager")
 }
 
-// isAlone reports whether the deployer's is plainly the only entry that is not about the status.
+// isAlone reports whether all managedFields entries, apart from those of the status, are plainly the deployer's.
 func (d *Deployer) isAlone(meta *metav1.ObjectMeta) bool {
 	alone := false
 	for _, entry := range meta.ManagedFields {
