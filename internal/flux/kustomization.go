@@ -22,15 +22,11 @@ import (
 const Manager = "kustomize-controller"
 
 // Kustomization is a Flux Kustomization at one moment. It is immutable.
-type Kustomization struct {
-	kustomizev1.Kustomization
-	// Metadata is the object without its spec and status.
-	Metadata *unstructured.Unstructured
-}
+type Kustomization struct{ kustomizev1.Kustomization }
 
 // Parse reads a Kustomization.
 func Parse(u *unstructured.Unstructured) (*Kustomization, error) {
-	k := &Kustomization{Metadata: gotk.Metadata(u)}
+	k := &Kustomization{}
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, &k.Kustomization); err != nil {
 		return nil, fmt.Errorf("cannot read Kustomization %s/%s: %w", u.GetNamespace(), u.GetName(), err)
 	}
@@ -73,8 +69,9 @@ func (k *Kustomization) lists(id object.ID) bool {
 func (k *Kustomization) opaqueInventory() []*object.Manifest {
 	var manifests []*object.Manifest
 	for _, entry := range k.inventory() {
-		if id, err := cliobject.ParseObjMetadata(entry.ID); err == nil {
-			manifests = append(manifests, object.Opaque(object.ID{Group: id.GroupKind.Group, Kind: id.GroupKind.Kind, Namespace: id.Namespace, Name: id.Name}, entry.Version))
+		if listed, err := cliobject.ParseObjMetadata(entry.ID); err == nil {
+			id := object.ID{Group: listed.GroupKind.Group, Kind: listed.GroupKind.Kind, Namespace: listed.Namespace, Name: listed.Name}
+			manifests = append(manifests, object.Opaque(id, entry.Version))
 		}
 	}
 	return manifests

@@ -21,10 +21,10 @@ import (
 // unverifiedGrace is how long Flux's status may lag a rollout before a render that does not match is worth a warning.
 const unverifiedGrace = 3 * time.Second
 
-var principal = &apply.Principal{Name: "Flux", TakesIgnored: true, Spares: emergencyStop}
+var principal = &apply.Principal{Name: "Flux", TakesIgnored: true, Spares: suspendField}
 
-// emergencyStop returns the field by which one of Flux's own objects is suspended.
-func emergencyStop(kind schema.GroupKind) []field.Path {
+// suspendField returns the field by which one of Flux's own objects is suspended.
+func suspendField(kind schema.GroupKind) []field.Path {
 	if strings.HasSuffix(kind.Group, ".toolkit.fluxcd.io") {
 		return []field.Path{field.Named("spec", "suspend")}
 	}
@@ -64,7 +64,7 @@ func (g *Guard) addCaveats(offer *owner.Offer, render *Render, phase decide.Verd
 	if phase.Status == decide.Failing || phase.Status == decide.Blocked {
 		offer.Warnings = append(offer.Warnings, phase.Reason+"; trueup corrects nothing itself until it is")
 	}
-	if g.tellsOfHelm(render) {
+	if g.warnsOfHelm(render) {
 		offer.Warnings = append(offer.Warnings, "what HelmReleases deploy is not guarded; add --flux-helmrelease-selector '*' to guard it")
 	}
 	offer.AskAgainAt = g.renderer.retryAt
@@ -78,7 +78,7 @@ func (g *Guard) addCaveats(offer *owner.Offer, render *Render, phase decide.Verd
 		return
 	}
 	offer.Unverified = render.Unverified
-	switch k := g.latest.Load(); {
+	switch k := g.Latest(); {
 	case render.Fault != nil:
 		offer.Unguarded = render.Unverified
 	case phase.Status == decide.Blocked, k != nil && k.waits():
@@ -89,14 +89,14 @@ func (g *Guard) addCaveats(offer *owner.Offer, render *Render, phase decide.Verd
 	}
 }
 
-// tellsOfHelm reports whether this is the one set whose report says that there are HelmReleases to guard.
-func (g *Guard) tellsOfHelm(render *Render) bool {
+// warnsOfHelm reports whether this is the one set whose report warns of unguarded HelmReleases.
+func (g *Guard) warnsOfHelm(render *Render) bool {
 	f := g.fleet
 	hasOne := slices.ContainsFunc(render.Manifests, func(m *object.Manifest) bool { return m.GroupKind() == object.HelmRelease })
-	if !f.GuardsHelm && (hasOne || f.metHelm.Load()) {
-		f.tellsOfHelm.CompareAndSwap(nil, g)
+	if !f.GuardsHelm && (hasOne || f.hasHelmReleases.Load()) {
+		f.helmWarner.CompareAndSwap(nil, g)
 	}
-	return f.tellsOfHelm.Load() == g
+	return f.helmWarner.Load() == g
 }
 
 // awaitRender returns nil if there is nothing to do. A single pass waits for Flux to end its run.
@@ -108,14 +108,14 @@ func (g *Guard) awaitRender(ctx context.Context) (render *Render, err error) {
 	if g.fleet.continuous {
 		_, err = look()
 	} else {
-		err = owner.AwaitIdle(ctx, g.log, "Flux", g.fleet.Timeout, look)
+		err = owner.AwaitIdle(ctx, g.Log, "Flux", g.fleet.Timeout, look)
 	}
 	return render, err
 }
 
 func (g *Guard) render(ctx context.Context) (*Render, decide.Verdict, error) {
 	err := g.Refresh(ctx)
-	k := g.latest.Load()
+	k := g.Latest()
 	if err != nil || k == nil {
 		return nil, decide.Verdict{}, err
 	}
@@ -126,26 +126,26 @@ func (g *Guard) render(ctx context.Context) (*Render, decide.Verdict, error) {
 	}
 	render, err := g.renderer.render(ctx, k)
 	if err == nil && !g.fleet.continuous && render.Fault == nil {
-		verdict, err = k.judge(render, func() (artifact, error) { return k.artifact(ctx, g.cluster) })
+		verdict, err = k.judge(render, func() (artifact, error) { return k.artifact(ctx, g.Cluster) })
 	}
 	return render, verdict, err
 }
 
 func (g *Guard) snapshotOf(ctx context.Context, render *Render) (*desired.Snapshot, error) {
-	if !g.cluster.UpToDate() || !g.cluster.ServesAll(render.Manifests) {
-		if err := g.cluster.Discover(ctx); err != nil {
+	if !g.Cluster.UpToDate() || !g.Cluster.ServesAll(render.Manifests) {
+		if err := g.Cluster.Discover(ctx); err != nil {
 			return nil, err
 		}
 	}
-	held := g.fleet.heldBy(g.name)
+	held := g.fleet.heldBy(g.Name)
 	if known := g.snapshot.Load(); known != nil && known.Basis == render && !known.Unplaced &&
 		!slices.ContainsFunc(held, func(m *object.Manifest) bool { return known.ByID[m.ID] == nil }) {
 		return known, nil
 	}
-	planner := &apply.Planner{Cluster: g.cluster, Rules: ownership.NewRules(Manager, g.fleet.OverrideManagers), Principal: principal}
+	planner := &apply.Planner{Cluster: g.Cluster, Rules: ownership.NewRules(Manager, g.fleet.OverrideManagers), Principal: principal}
 	var err error
 	if render.User != "" {
-		if planner.Cluster, err = g.cluster.As(render.User); err != nil {
+		if planner.Cluster, err = g.Cluster.As(render.User); err != nil {
 			return nil, err
 		}
 	}

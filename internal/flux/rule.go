@@ -13,6 +13,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/owner"
 )
 
+// beforeApplying are the reasons for which a run of Flux fails before it has applied anything.
 var beforeApplying = []string{
 	meta.BuildFailedReason, meta.ArtifactFailedReason, meta.DependencyNotReadyReason, meta.InvalidCELExpressionReason,
 	meta.FeatureGateDisabledReason, "AccessDenied",
@@ -51,12 +52,12 @@ func (k *Kustomization) phase() decide.Verdict {
 
 // Clear applies the write rule, uncached.
 func (g *Guard) Clear(ctx context.Context, intent owner.Intent) (decide.Verdict, error) {
-	k, err := Get(ctx, g.cluster, g.name)
+	k, err := g.Get(ctx)
 	if err != nil {
 		return decide.Verdict{}, err
 	}
 	render, _ := intent.Snapshot.Basis.(*Render) // The guard made the snapshot.
-	return k.clear(render, intent, func() (artifact, error) { return k.artifact(ctx, g.cluster) })
+	return k.clear(render, intent, func() (artifact, error) { return k.artifact(ctx, g.Cluster) })
 }
 
 // clear is the write rule. offered reads the source's artifact, and is called only if that matters.
@@ -85,7 +86,7 @@ func (k *Kustomization) judge(render *Render, offered func() (artifact, error)) 
 		return phase, nil
 	case !render.isOf(k):
 		return decide.Busy.Because("Flux has just deployed something else"), nil
-	case render.Fault != nil: // The manifest may yet say that this drift is to stand.
+	case render.Fault != nil: // The manifest, once it can be read, may allow this drift.
 		return decide.Busy.Because(render.Unverified), nil
 	case phase.Status != decide.Clear:
 		return phase, nil

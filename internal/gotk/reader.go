@@ -2,7 +2,6 @@ package gotk
 
 import (
 	"context"
-	"encoding/base64"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -13,7 +12,7 @@ import (
 // Reader gets an object that a Flux object refers to, or nil. sensitive is set if its values must not be shown.
 type Reader func(context.Context, object.ID) (u *unstructured.Unstructured, sensitive bool, err error)
 
-// Required is for an object that must exist.
+// Required reads an object that must exist. It fails with ErrAbsent if there is none.
 func (read Reader) Required(ctx context.Context, id object.ID) (*unstructured.Unstructured, bool, error) {
 	u, sensitive, err := read(ctx, id)
 	switch {
@@ -27,13 +26,9 @@ func (read Reader) Required(ctx context.Context, id object.ID) (*unstructured.Un
 
 // Entries returns the data of a ConfigMap or a Secret.
 func Entries(u *unstructured.Unstructured) map[string]string {
-	data, _, _ := unstructured.NestedStringMap(u.Object, "data") // The server admits nothing else.
-	if u.GetKind() != object.Secret.Kind {
-		return data
+	if u.GetKind() == object.Secret.Kind {
+		return object.SecretData(u.Object)
 	}
-	for key, encoded := range data {
-		plain, _ := base64.StdEncoding.DecodeString(encoded)
-		data[key] = string(plain)
-	}
+	data, _, _ := unstructured.NestedStringMap(u.Object, "data") // The server admits nothing but strings.
 	return data
 }

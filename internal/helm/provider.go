@@ -33,7 +33,7 @@ type basis struct {
 	// namespace is the release's, which its records need not be in.
 	namespace string
 	ignores   gotk.Ignores
-	// snapshot is nil if there is a fault, or the release is a HelmRelease's that was not asked for.
+	// snapshot is nil if there is a fault, or if the release belongs to a HelmRelease that was not asked for.
 	snapshot *desired.Snapshot
 	fault    error
 	// managedBy names that HelmRelease.
@@ -92,7 +92,7 @@ func (g *Guard) awaitState(ctx context.Context) (current state, err error) {
 		_, err = look()
 		return current, err
 	}
-	err = owner.AwaitIdle(ctx, g.log, "Helm", g.config.Timeout, look)
+	err = owner.AwaitIdle(ctx, g.Log, "Helm", g.config.Timeout, look)
 	return current, err
 }
 
@@ -119,12 +119,12 @@ func (g *Guard) readState(ctx context.Context) (state, error) {
 
 func (g *Guard) clientOf(r *release) (*cluster.Client, error) {
 	if user := g.userOf(r); user != "" {
-		return g.config.Cluster.As(user)
+		return g.Cluster.As(user)
 	}
-	return g.config.Cluster, nil
+	return g.Cluster, nil
 }
 
-// load reads a version's record, unless it is at hand.
+// load reads a version's record, unless the last basis was made from the same.
 func (g *Guard) load(ctx context.Context, r *release, v version) *basis {
 	next := &basis{at: g.placeOf(r), version: v, user: g.userOf(r)}
 	known := g.loaded.Load()
@@ -135,7 +135,7 @@ func (g *Guard) load(ctx context.Context, r *release, v version) *basis {
 	}
 	if sameRecord && known.user == next.user && known.settings == next.settings {
 		placed := known.snapshot == nil || !known.snapshot.Unplaced
-		if (known.fault == nil && placed && g.config.Cluster.UpToDate()) || errors.Is(known.fault, errDamaged) {
+		if (known.fault == nil && placed && g.Cluster.UpToDate()) || errors.Is(known.fault, errDamaged) {
 			return known
 		}
 	}
@@ -144,7 +144,7 @@ func (g *Guard) load(ctx context.Context, r *release, v version) *basis {
 	return next
 }
 
-// read fills in a basis in the making.
+// read reads the record, and fills in a new basis from it.
 func (g *Guard) read(ctx context.Context, r *release, into *basis) error {
 	client, err := g.clientOf(r)
 	if err != nil {
@@ -166,7 +166,7 @@ func (g *Guard) read(ctx context.Context, r *release, into *basis) error {
 	} else {
 		for _, rule := range r.detection.Ignore {
 			if err := into.ignores.Add(rule.Paths, rule.Target); err != nil {
-				return fmt.Errorf("spec.driftDetection.ignore of HelmRelease %s: %w", g.name, err)
+				return fmt.Errorf("spec.driftDetection.ignore of HelmRelease %s: %w", g.Name, err)
 			}
 		}
 	}
@@ -188,10 +188,11 @@ func (g *Guard) read(ctx context.Context, r *release, into *basis) error {
 
 // helmReleaseOf returns the HelmRelease whose labels all the manifests have, or "".
 func helmReleaseOf(manifests []*object.Manifest) string {
-	if len(manifests) == 0 || slices.ContainsFunc(manifests, func(m *object.Manifest) bool { return m.Labels[object.HelmReleaseNameLabel] == "" }) {
+	labelled := func(m *object.Manifest) string { return m.Claimant(m.ID, object.ByHelmRelease).FullName() }
+	if len(manifests) == 0 || slices.ContainsFunc(manifests, func(m *object.Manifest) bool { return labelled(m) == "" }) {
 		return ""
 	}
-	return manifests[0].Labels[object.HelmReleaseNamespaceLabel] + "/" + manifests[0].Labels[object.HelmReleaseNameLabel]
+	return labelled(manifests[0])
 }
 
 func (g *Guard) planner(client *cluster.Client, stored record, v version) *apply.Planner {
@@ -207,7 +208,8 @@ func (g *Guard) planner(client *cluster.Client, stored record, v version) *apply
 	}
 }
 
-// managerOf returns the manager that owns Helm's marks. An object that is gone had that of the release's others.
+// managerOf returns the manager that owns Helm's marks. For an object that is gone, it returns the manager
+// of the release's other objects.
 func (g *Guard) managerOf(markers ownership.Owners, v version) string {
 	known := *g.writer.Load()
 	// A manager of another name embeds Helm only if it wrote before the record was done. Else it restored the object.

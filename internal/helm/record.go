@@ -13,9 +13,8 @@ import (
 	"fmt"
 	"io"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/object"
 )
 
 // maxRecord bounds an unpacked record. One that fills a Secret's 1 MiB rarely has a fifth of this.
@@ -61,11 +60,12 @@ type storedFile struct {
 
 func (r record) serverSide() bool { return r.ApplyMethod == "ssa" }
 
-// errDamaged marks a fault that reading the same record again will not cure.
+// errDamaged marks a fault that reading the same record again will not end.
 var errDamaged = errors.New("cannot be used")
 
 func damaged(ref cluster.Ref, cause error) error {
-	return fmt.Errorf("the release's record, Secret %s/%s, %w: %w; the next helm upgrade or rollback writes a new one", ref.Namespace, ref.Name, errDamaged, cause)
+	return fmt.Errorf("the release's record, Secret %s/%s, %w: %w; the next helm upgrade or rollback writes a new one",
+		ref.Namespace, ref.Name, errDamaged, cause)
 }
 
 func readRecord(ctx context.Context, client *cluster.Client, ref cluster.Ref) (record, error) {
@@ -76,8 +76,7 @@ func readRecord(ctx context.Context, client *cluster.Client, ref cluster.Ref) (r
 	if err != nil {
 		return record{}, fmt.Errorf("cannot read the release's record, Secret %s/%s: %w", ref.Namespace, ref.Name, err)
 	}
-	stored, _, _ := unstructured.NestedString(secret.Object, "data", "release")
-	r, err := decodeRecord(stored)
+	r, err := decodeRecord(object.StringAt(secret, "data", "release"))
 	if err != nil {
 		return record{}, damaged(ref, err)
 	}

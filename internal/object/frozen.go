@@ -1,6 +1,8 @@
 package object
 
 import (
+	"bytes"
+
 	"k8s.io/apimachinery/pkg/runtime"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 )
@@ -25,17 +27,9 @@ func Freeze(decoded map[string]any, encoded []byte) Frozen {
 	return Frozen{encoded: encoded, size: len(encoded)}
 }
 
-func countNodes(node any) int {
-	count := 1
-	switch node := node.(type) {
-	case map[string]any:
-		for _, child := range node {
-			count += countNodes(child)
-		}
-	case []any:
-		for _, child := range node {
-			count += countNodes(child)
-		}
+func countNodes(root any) (count int) {
+	for range Walk(root) {
+		count++
 	}
 	return count
 }
@@ -63,3 +57,31 @@ func (f Frozen) JSON() []byte {
 
 // Encoded returns the encoding if that is the form in which it is kept, and else nil.
 func (f Frozen) Encoded() []byte { return f.encoded }
+
+// mentions searches the form that is kept. The decoded one has few nodes, so a walk costs far less than encoding it.
+func (f Frozen) mentions(word string) bool {
+	if f.decoded == nil {
+		return bytes.Contains(f.encoded, []byte(`"`+word+`"`))
+	}
+	for steps, node := range Walk(f.decoded) {
+		if node == word || (len(steps) > 0 && steps[len(steps)-1].Key == word) {
+			return true
+		}
+	}
+	return false
+}
+
+// hasEmptyValue searches the form that is kept, as mentions does.
+func (f Frozen) hasEmptyValue() bool {
+	if f.decoded == nil {
+		return bytes.Contains(f.encoded, []byte(":{}")) || bytes.Contains(f.encoded, []byte(":[]"))
+	}
+	for _, node := range Walk(f.decoded) {
+		fields, isMap := node.(map[string]any)
+		items, isList := node.([]any)
+		if (isMap && len(fields) == 0) || (isList && len(items) == 0) {
+			return true
+		}
+	}
+	return false
+}

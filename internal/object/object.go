@@ -81,7 +81,7 @@ type Manifest struct {
 // NewManifest freezes u, which it may change.
 func NewManifest(u *unstructured.Unstructured, origin string, sensitive bool) (*Manifest, error) {
 	m := &Manifest{ID: IDOf(u), Version: u.GroupVersionKind().Version, Origin: origin}
-	m.Meta = Meta{Labels: u.GetLabels(), Annotations: u.GetAnnotations()}
+	m.Meta = MetaOf(u)
 	m.Sensitive = sensitive || m.GroupKind() == Secret
 	u.SetNamespace("")
 	content, err := json.Marshal(u.Object)
@@ -98,7 +98,7 @@ func NewManifest(u *unstructured.Unstructured, origin string, sensitive bool) (*
 	return m, nil
 }
 
-// Opaque stands for an object that is wanted but whose content is unknown.
+// Opaque returns the manifest of an object that is wanted but whose content is unknown.
 func Opaque(id ID, version string) *Manifest {
 	return &Manifest{ID: id, Version: version, Sensitive: true}
 }
@@ -140,22 +140,17 @@ func (m *Manifest) Object() *unstructured.Unstructured {
 	return u
 }
 
-// Content is without the namespace.
+// Content returns the object without its namespace.
 func (m *Manifest) Content() Frozen { return m.content }
 
 // IsProtected reports whether the object is never to be pruned.
 func (m *Manifest) IsProtected() bool { return m.InChartCRDs || m.Protection() != "" }
 
 // Mentions reports whether the content has this key, or this value, anywhere. It spares decoding most manifests.
-func (m *Manifest) Mentions(word string) bool {
-	return bytes.Contains(m.content.JSON(), []byte(`"`+word+`"`))
-}
+func (m *Manifest) Mentions(word string) bool { return m.content.mentions(word) }
 
 // HasEmptyValue reports whether the content may have an empty map or list.
-func (m *Manifest) HasEmptyValue() bool {
-	content := m.content.JSON()
-	return bytes.Contains(content, []byte(":{}")) || bytes.Contains(content, []byte(":[]"))
-}
+func (m *Manifest) HasEmptyValue() bool { return m.content.hasEmptyValue() }
 
 // DeletesItself reports whether the object is a Job that goes once it has finished.
 func (m *Manifest) DeletesItself() bool {

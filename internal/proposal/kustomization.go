@@ -4,18 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/flux"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/ownership"
+	"github.com/trueup-gitops/trueup/internal/render"
+	"github.com/trueup-gitops/trueup/internal/sops"
 )
 
-// kustomization is the work on one.
+// kustomization is the preview of one Kustomization.
 type kustomization struct {
-	*walk
+	*preview
 	id  object.ID
 	set *Set
 	// was is nil if it is new, and will if it is deleted.
@@ -23,14 +24,14 @@ type kustomization struct {
 	in        flux.Inputs
 }
 
-// foreseeKustomization returns the set that is known already, unless its inputs have changed.
-func (w *walk) foreseeKustomization(ctx context.Context, id object.ID) *Set {
-	k := &kustomization{walk: w, id: id, set: &Set{Name: id.Namespace + "/" + id.Name}}
+// foreseeKustomization works out a Kustomization's set. It returns the known set if the inputs are the same.
+func (p *preview) foreseeKustomization(ctx context.Context, id object.ID) *Set {
+	k := &kustomization{preview: p, id: id, set: &Set{Name: id.Namespace + "/" + id.Name}}
 	err := k.read(ctx)
 	if err != nil {
 		k.set.inputs = err.Error()
 	}
-	if known := w.sets[id]; known != nil && known.inputs == k.set.inputs {
+	if known := p.sets[id]; known != nil && known.inputs == k.set.inputs {
 		return known
 	}
 	if err == nil {
@@ -80,10 +81,10 @@ func (k *kustomization) foresee(ctx context.Context) error {
 	case k.will == nil:
 		return k.foreseeDeletion(ctx)
 	case !k.isTouched(ctx):
-		k.set.inherits = true
+		k.set.keepsObjects = true
 		return nil
 	case k.will.Spec.Suspend:
-		k.set.inherits = true
+		k.set.keepsObjects = true
 		k.set.Warnings = []string{"it is suspended, so Flux applies nothing until it is resumed"}
 		return nil
 	case k.will.Spec.KubeConfig != nil:
@@ -101,7 +102,7 @@ func (k *kustomization) isTouched(ctx context.Context) bool {
 		return true
 	}
 	var was flux.Inputs
-	_ = was.ReadKeys(ctx, k.will, k.before, k.AgeKeyFile) // What cannot be read differs.
+	_ = was.ReadKeys(ctx, k.will, k.before, k.AgeKeyFile) // An input that cannot be read counts as changed.
 	_ = was.ReadVariables(ctx, k.will, k.before, nil)
 	return was.Digest() != k.in.Digest()
 }
@@ -124,7 +125,7 @@ func (k *kustomization) foreseeApply(ctx context.Context) error {
 	a.leaves = leftByFlux
 	for _, rule := range k.will.Spec.Ignore {
 		if err := a.ignores.Add(rule.Paths, rule.Target); err != nil {
-			return certain{fmt.Errorf("spec.ignore: %w", err)}
+			return fluxFault{fmt.Errorf("spec.ignore: %w", err)}
 		}
 	}
 	if k.set.Objects, err = a.objectsOf(built.Manifests, ""); err != nil {
@@ -150,17 +151,21 @@ func (k *kustomization) build(ctx context.Context) (built flux.Proposed, err err
 	from.Lock()
 	defer from.Unlock()
 	built, err = k.will.Propose(ctx, from.dir, k.in)
-	// Flux has keys, and fetches remote bases, where the preview does not.
-	if err != nil && !strings.Contains(err.Error(), "SOPS") && !strings.Contains(err.Error(), "--allow-remote-bases") && !from.inexact && ctx.Err() == nil {
-		err = certain{err}
+	if err != nil && !from.lacksIncludes && ctx.Err() == nil && !onlyFluxCan(err) {
+		err = fluxFault{err}
 	}
 	return built, err
+}
+
+// onlyFluxCan reports whether a build failed for lack of what Flux has: its keys, and the right to fetch remote bases.
+func onlyFluxCan(err error) bool {
+	return errors.As(err, new(sops.Error)) || errors.Is(err, render.ErrRemote)
 }
 
 func leftByFlux(o *Object) string {
 	var live object.Meta
 	if o.Live != nil {
-		live = object.Meta{Labels: o.Live.GetLabels(), Annotations: o.Live.GetAnnotations()}
+		live = object.MetaOf(o.Live)
 	}
 	switch {
 	case o.Manifest.OptOut() != "":

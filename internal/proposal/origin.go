@@ -24,29 +24,32 @@ const (
 	helmRepository = "HelmRepository"
 )
 
-// optionsOf says how to fetch a source as the pull request defines it. No credential of the runner is used, and one of
-// the cluster only for the server that the cluster already sends it to.
-func (w *walk) optionsOf(ctx context.Context, source *unstructured.Unstructured, askerIsSecret bool) (sources.Options, error) {
+// optionsOf says how to fetch a source as the pull request defines it. It uses no credential of the runner. It uses
+// a credential of the cluster only for a server that the cluster already sends it to.
+func (p *preview) optionsOf(ctx context.Context, source *unstructured.Unstructured, askerIsSecret bool) (sources.Options, error) {
 	id := object.IDOf(source)
-	options := sources.Options{URL: text(source, "spec", "url"), MaxSize: w.MaxSize, Auth: map[string]string{}, InsecureRegistry: isSet(source, "spec", "insecure")}
+	options := sources.Options{
+		URL: object.StringAt(source, "spec", "url"), InsecureRegistry: object.BoolAt(source, "spec", "insecure"),
+		MaxSize: p.MaxSize, Auth: map[string]string{},
+	}
 	server := serverOf(source)
 	if !slices.Contains([]string{gitRepository, ociRepository, helmRepository}, id.Kind) || server == "" {
 		return options, fmt.Errorf("%s can be had only from source-controller, which has no such artifact or is out of reach", id)
 	}
-	neighbours := w.liveSourcesAt(ctx, server)
-	if len(neighbours) == 0 && (askerIsSecret || w.isSensitive(id)) {
+	neighbours := p.liveSourcesAt(ctx, server)
+	if len(neighbours) == 0 && (askerIsSecret || p.isSensitive(id)) {
 		return options, fmt.Errorf("%s is not fetched, as its server is new to the cluster, and the request could hold a secret", id)
 	}
 	for _, key := range []string{"secretRef", "certSecretRef"} {
-		name := text(source, "spec", key, "name")
+		name := object.StringAt(source, "spec", key, "name")
 		sendsIt := func(live *unstructured.Unstructured) bool {
-			return live.GetNamespace() == id.Namespace && text(live, "spec", key, "name") == name
+			return live.GetNamespace() == id.Namespace && object.StringAt(live, "spec", key, "name") == name
 		}
 		if name == "" || !slices.ContainsFunc(neighbours, sendsIt) {
 			continue
 		}
-		// The source may be public, so it is tried without too.
-		if secret, _, _ := w.before(ctx, object.ID{Kind: object.Secret.Kind, Namespace: id.Namespace, Name: name}); secret != nil {
+		// A Secret that cannot be read is no error, as the source may be public.
+		if secret, _, _ := p.before(ctx, object.ID{Kind: object.Secret.Kind, Namespace: id.Namespace, Name: name}); secret != nil {
 			maps.Copy(options.Auth, gotk.Entries(secret))
 		}
 	}
@@ -55,29 +58,31 @@ func (w *walk) optionsOf(ctx context.Context, source *unstructured.Unstructured,
 
 // serverOf returns the scheme, host and port of a source, or "" if it has none that Flux would accept.
 func serverOf(source *unstructured.Unstructured) string {
-	address, err := url.Parse(text(source, "spec", "url"))
+	address, err := url.Parse(object.StringAt(source, "spec", "url"))
 	if err != nil || address.Host == "" || !slices.Contains([]string{"https", "http", "ssh", "oci"}, address.Scheme) {
 		return ""
 	}
-	return fmt.Sprint(address.Scheme, "://", strings.ToLower(address.Host), " ", isSet(source, "spec", "insecure"))
+	return fmt.Sprint(address.Scheme, "://", strings.ToLower(address.Host), " ", object.BoolAt(source, "spec", "insecure"))
 }
 
 // liveSourcesAt returns the sources that the cluster fetches from a server today.
-func (w *walk) liveSourcesAt(ctx context.Context, server string) []*unstructured.Unstructured {
-	w.listingSources.Do(func() {
+func (p *preview) liveSourcesAt(ctx context.Context, server string) []*unstructured.Unstructured {
+	p.listingSources.Do(func() {
 		for _, kind := range []string{gitRepository, ociRepository, helmRepository} {
-			if ref, err := w.Cluster.Ref(sourceID(kind, "", ""), ""); err == nil {
+			if ref, err := p.Cluster.Ref(sourceID(kind, "", ""), ""); err == nil {
 				// What cannot be listed is not trusted.
-				_, _ = w.Cluster.List(ctx, cluster.Query{Ref: ref}, func(u *unstructured.Unstructured, _ cluster.Item) { w.liveSources = append(w.liveSources, u) })
+				_, _ = p.Cluster.List(ctx, cluster.Query{Ref: ref}, func(u *unstructured.Unstructured, _ cluster.Item) {
+					p.liveSources = append(p.liveSources, u)
+				})
 			}
 		}
 	})
-	return slices.DeleteFunc(slices.Clone(w.liveSources), func(live *unstructured.Unstructured) bool { return serverOf(live) != server })
+	return slices.DeleteFunc(slices.Clone(p.liveSources), func(live *unstructured.Unstructured) bool { return serverOf(live) != server })
 }
 
 // withRef follows Flux's order of precedence.
 func withRef(options sources.Options, source *unstructured.Unstructured) sources.Options {
-	ref := func(key string) string { return text(source, "spec", "ref", key) }
+	ref := func(key string) string { return object.StringAt(source, "spec", "ref", key) }
 	switch git := source.GetKind() == gitRepository; {
 	case source.GetKind() == helmRepository:
 	case git && ref("commit")+ref("name") != "":
@@ -116,14 +121,4 @@ func specOf(u *unstructured.Unstructured) any {
 		return nil
 	}
 	return u.Object["spec"]
-}
-
-func text(u *unstructured.Unstructured, path ...string) string {
-	value, _, _ := unstructured.NestedString(u.Object, path...)
-	return value
-}
-
-func isSet(u *unstructured.Unstructured, path ...string) bool {
-	value, _, _ := unstructured.NestedBool(u.Object, path...)
-	return value
 }

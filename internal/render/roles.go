@@ -173,6 +173,9 @@ var fileFields = map[string]role{
 	"files": roleData, "envs": roleEnv, "env": roleEnv,
 }
 
+// ErrRemote marks the refusal of a remote base.
+var ErrRemote = errors.New("is remote, and neither pinned nor verified")
+
 var remoteReference = regexp.MustCompile(`(?i)^(git::|gh:|[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+[:/]|github\.com[:/])`)
 
 // withinGenerator names a generator's field as its plugin does.
@@ -213,7 +216,7 @@ func (f *sourceFS) reference(dir, text, at string, secret bool) error {
 		if f.AllowRemoteBases {
 			return nil
 		}
-		return fmt.Errorf("%s is remote, and neither pinned nor verified; copy it into the source, or pass --allow-remote-bases", redact.URLs(text))
+		return fmt.Errorf("%s %w; copy it into the source, or pass --allow-remote-bases", redact.URLs(text), ErrRemote)
 	}
 	if isInSource(dir) {
 		resolved, err := f.resolve(nameOf(filePath))

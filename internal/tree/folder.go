@@ -9,7 +9,6 @@ import (
 	"hash/maphash"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -28,18 +27,9 @@ type Folder struct {
 
 var errChanged = fmt.Errorf("it %w while it was read", ErrChanged)
 
-// stamp is what tells two versions of a file apart without reading them.
-type stamp struct {
-	kind           fs.FileMode
-	size, modified int64
-}
-
-func stampOf(info fs.FileInfo) stamp {
-	return stamp{kind: info.Mode().Type(), size: info.Size(), modified: info.ModTime().UnixNano()}
-}
-
 // Open returns a digest of the folder and, unless that is have, its files without those that .sourceignore lists.
-// It looks twice, as a walk through a changing folder may miss a file that is there both before and after.
+// It lists the folder twice, as a walk through a changing folder may miss a file that is there both before and after.
+// A change of content fails only a rendering that reads that file.
 func (f Folder) Open(ctx context.Context, have string) (digest string, files *Files, err error) {
 	first := &folderReader{root: f.Root, files: NewFiles(), digest: sha256.New(), buffer: make([]byte, 32<<10)}
 	if f.MaxSize > 0 {
@@ -53,20 +43,19 @@ func (f Folder) Open(ctx context.Context, have string) (digest string, files *Fi
 	if digest == have {
 		return have, nil, nil
 	}
-	after, err := f.look(ctx, Entry.Info)
+	after, err := f.look(ctx, func(Entry) error { return nil })
 	if err != nil {
 		return "", nil, err
 	}
-	if !maps.Equal(before, after) {
+	if !slices.Equal(before, after) {
 		return "", nil, errChanged
 	}
 	return digest, first.files, nil
 }
 
-// look calls describe for each entry that counts, and returns the stamps of the files and links.
-func (f Folder) look(ctx context.Context, describe func(Entry) (fs.FileInfo, error)) (map[string]stamp, error) {
-	stamps := map[string]stamp{}
-	err := Walk(f.Root, func(entry Entry) error {
+// look visits each entry that counts, and returns their names.
+func (f Folder) look(ctx context.Context, visit func(Entry) error) (names []string, err error) {
+	err = Walk(f.Root, func(entry Entry) error {
 		isContent := entry.Type().IsRegular() || entry.Type() == fs.ModeSymlink
 		switch {
 		case ctx.Err() != nil:
@@ -76,16 +65,13 @@ func (f Folder) look(ctx context.Context, describe func(Entry) (fs.FileInfo, err
 		case !entry.IsDir() && (entry.Ignored || !isContent):
 			return nil
 		}
-		info, err := describe(entry)
-		if err == nil && !entry.IsDir() {
-			stamps[entry.Path] = stampOf(info)
-		}
-		return err
+		names = append(names, entry.Path)
+		return visit(entry)
 	})
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return nil, errChanged
 	}
-	return stamps, err
+	return names, err
 }
 
 // folderReader is the first look at a folder, which reads every file.
@@ -97,7 +83,7 @@ type folderReader struct {
 	buffer []byte
 }
 
-func (r *folderReader) add(entry Entry) (fs.FileInfo, error) {
+func (r *folderReader) add(entry Entry) error {
 	onDisk := filepath.Join(r.root, entry.Path)
 	switch entry.Type() {
 	case fs.ModeDir:
@@ -105,10 +91,9 @@ func (r *folderReader) add(entry Entry) (fs.FileInfo, error) {
 		if err == nil {
 			folder.ignored = entry.Ignored
 		}
-		return nil, err
+		return err
 	case fs.ModeSymlink:
-		info, err := entry.Info()
-		return info, errors.Join(err, r.addLink(entry.Path, onDisk))
+		return r.addLink(entry.Path, onDisk)
 	}
 	return r.addFile(entry.Path, onDisk)
 }
@@ -127,10 +112,10 @@ func (r *folderReader) addLink(name, onDisk string) error {
 	return r.files.AddLink(name, target)
 }
 
-func (r *folderReader) addFile(name, onDisk string) (fs.FileInfo, error) {
+func (r *folderReader) addFile(name, onDisk string) error {
 	file, err := os.Open(onDisk)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer file.Close()
 	info, err := file.Stat()
@@ -138,17 +123,17 @@ func (r *folderReader) addFile(name, onDisk string) (fs.FileInfo, error) {
 		err = r.budget.Spend(name, info.Size())
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
 	size := info.Size()
 	_, _ = fmt.Fprintf(r.digest, "%q %d\n", name, size) // A hash never fails.
 	checksum := newChecksum()
 	content := &wholeReader{Reader: io.LimitReader(file, size), left: size}
 	if _, err := io.CopyBuffer(io.MultiWriter(r.digest, checksum), content, r.buffer); err != nil {
-		return nil, err
+		return err
 	}
 	want := checksum.Sum64()
-	return info, r.files.AddFile(name, size, func() (io.ReadCloser, error) {
+	return r.files.AddFile(name, size, func() (io.ReadCloser, error) {
 		file, err := os.Open(onDisk)
 		return &checkedFile{Closer: file, content: io.LimitReader(file, size+1), checksum: newChecksum(), want: want}, err
 	})
