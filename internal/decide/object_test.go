@@ -225,6 +225,7 @@ func TestEveryHoldEnds(t *testing.T) {
 			continue
 		}
 		facts.Pause.Edit = nil
+		facts.JustPlanned = true
 		at := now
 		for looks := 0; facts.Hold.Ours; looks++ {
 			facts.Owner, facts.Policy = nil, nil

@@ -9,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/trueup-gitops/trueup/internal/object"
 )
@@ -35,15 +36,21 @@ type document struct {
 	Objects []Record `json:"objects"`
 }
 
+// zippers are reused, as each takes a megabyte, and a rollout stores the inventory three times for each hook.
+var zippers = sync.Pool{New: func() any {
+	zipper, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // The level is valid.
+	return zipper
+}}
+
 func encode(c contents) ([]byte, error) {
 	objects := slices.AppendSeq(make([]Record, 0, len(c.records)), maps.Values(c.records))
 	slices.SortFunc(objects, func(a, b Record) int { return object.Compare(a.ID, b.ID) })
 	var packed bytes.Buffer
-	zipper, err := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
-	if err != nil {
-		return nil, err
-	}
-	err = errors.Join(json.NewEncoder(zipper).Encode(document{Version: FormatVersion, Revisions: c.Revisions, History: c.history, Objects: objects}), zipper.Close())
+	zipper, _ := zippers.Get().(*gzip.Writer)
+	defer zippers.Put(zipper)
+	zipper.Reset(&packed)
+	doc := document{Version: FormatVersion, Revisions: c.Revisions, History: c.history, Objects: objects}
+	err := errors.Join(json.NewEncoder(zipper).Encode(doc), zipper.Close())
 	return packed.Bytes(), err
 }
 

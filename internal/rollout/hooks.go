@@ -107,6 +107,9 @@ func (b *Board) claimIn(draft *inventory.Draft, t *Task, now time.Time) (invento
 	}
 	run, result := claim(stored, t, b.settings, now)
 	setRun(draft, t.Manifest.ID, run)
+	if result == won {
+		draft.StoreNow() // Only the store shows that no other run has won.
+	}
 	if result == running {
 		noteObject(draft, recordOf(draft, t.Manifest.ID), run.Started)
 	}

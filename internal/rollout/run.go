@@ -55,15 +55,15 @@ func claim(run inventory.Run, t *Task, settings Settings, now time.Time) (invent
 	case run.Started != "" && run.Claim == inventory.Claim{}:
 		run.Claim.Until = now.Add(resultGrace)
 		return run, taken
-	case settings.BacksOff && isSpent && now.Before(retryAt(run)):
+	case settings.BacksOff && isSpent && !isUnderWay(run) && now.Before(retryAt(run)):
 		return run, backingOff
 	}
 	if !isSpent {
 		run.Spent = t.Seen.UID
 		run.Failure = ""
+		run.FailedAt = time.Time{}
 	}
 	run.Started = ""
-	run.FailedAt = time.Time{}
 	run.Claim = inventory.Claim{By: settings.Claimant, Until: now.Add(claimLife)}
 	return run, won
 }

@@ -204,27 +204,43 @@ func (b *Board) restIdleHooks() {
 	}
 }
 
-// storeSchedule also takes the record of a run from every object that has stopped being a hook or a Job.
 func (b *Board) storeSchedule(draft *inventory.Draft, s schedule) {
 	for _, t := range b.tasks {
-		setRun(draft, t.Manifest.ID, s.runs[t])
-		manifest := t.Manifest
-		if record := recordOf(draft, manifest.ID); t.Role == Hook && (record.Manifest != manifest.Digest || record.Sensitive != manifest.Sensitive) {
-			draft.StoreNow()
-			draft.Update(manifest.ID, func(record *inventory.Record) {
-				record.Manifest = manifest.Digest
-				record.Sensitive = manifest.Sensitive
-			})
+		if t.Role == Hook {
+			noteHookManifest(draft, t.Manifest)
+		} else {
+			forgetDueHook(draft, t.Manifest.ID)
 		}
+		setRun(draft, t.Manifest.ID, s.runs[t])
 	}
 	for _, id := range b.stale {
+		forgetDueHook(draft, id)
 		setRun(draft, id, inventory.Run{})
+	}
+}
+
+// noteHookManifest records a hook's manifest when it is scheduled, as only a later change of it is a reason to run.
+func noteHookManifest(draft *inventory.Draft, manifest *object.Manifest) {
+	if record := recordOf(draft, manifest.ID); record.Manifest == manifest.Digest && record.Sensitive == manifest.Sensitive {
+		return
+	}
+	draft.StoreNow()
+	draft.Update(manifest.ID, func(record *inventory.Record) {
+		record.Manifest = manifest.Digest
+		record.Sensitive = manifest.Sensitive
+	})
+}
+
+// forgetDueHook is for an object that is no hook now. If it was one and has yet to succeed, it is new if it comes back.
+func forgetDueHook(draft *inventory.Draft, id object.ID) {
+	if record := recordOf(draft, id); record.Hook && len(record.Run.Due) > 0 {
+		draft.Update(id, func(record *inventory.Record) { record.Manifest = "" })
 	}
 }
 
 func setRun(draft *inventory.Draft, id object.ID, run inventory.Run) {
 	stored := recordOf(draft, id).Run
-	if stored.IsZero() && run.IsZero() || reflect.DeepEqual(stored, run) {
+	if (stored.IsZero() && run.IsZero()) || reflect.DeepEqual(stored, run) {
 		return
 	}
 	draft.Update(id, func(record *inventory.Record) { record.Run = run })
