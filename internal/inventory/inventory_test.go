@@ -25,6 +25,19 @@ func TestMergeNeverLosesAnObjectThatEitherRunWrote(t *testing.T) {
 	}
 }
 
+func TestPruneLeavesAMarkThatANewerRevisionReliesOn(t *testing.T) {
+	id := object.ID{Kind: "ConfigMap", Name: "c"}
+	marked := map[object.ID]Record{id: {ID: id, Deploying: true}}
+	base := contents{Revisions: Revisions{Revision: "1"}, records: marked}
+	pruned := contents{Revisions: base.Revisions}
+	for revision, want := range map[string]int{"1": 0, "2": 1} {
+		theirs := contents{Revisions: Revisions{Revision: revision}, records: marked}
+		if got := merge(base, pruned, theirs, map[object.ID]struct{}{id: {}}); len(got.records) != want {
+			t.Errorf("with revision %s in force: %v", revision, got.records)
+		}
+	}
+}
+
 func TestRecordsMergeFieldByField(t *testing.T) {
 	at := time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)
 	one, corrected, two := Applied{Manifest: "1", State: "a"}, Applied{Manifest: "1", State: "b"}, Applied{Manifest: "2", State: "c"}

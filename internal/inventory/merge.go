@@ -24,6 +24,7 @@ func merge(base, ours, theirs contents, modified map[object.ID]struct{}) content
 			merged.records[id] = mergeRecord(was, our, their, overtaken)
 		case weHave:
 			merged.records[id] = revived(was, our)
+		case overtaken && their.Deploying: // The other run found the mark set, and may be about to write the object again.
 		case reflect.DeepEqual(their, was):
 			delete(merged.records, id)
 		}

@@ -81,8 +81,9 @@ func (p *Pruning) ForgetGone(ctx context.Context, removals []*Removal) {
 	})
 }
 
+// forget leaves the record to a run that has begun another revision meanwhile, as that revision may have the object.
 func (p *Pruning) forget(id object.ID) {
-	if !p.Set.Settings.DryRun {
+	if !p.Set.Settings.DryRun && p.Snap.IsInForce(p.Set.Inventory.Revisions()) {
 		p.Set.Inventory.Drop(id)
 	}
 }
