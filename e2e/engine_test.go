@@ -29,6 +29,16 @@ func (w *world) stored() *inventories.Inventory {
 	return inv
 }
 
+// storedRun returns what the inventory has on the hook or Job at Kind/name.
+func (w *world) storedRun(address string) inventories.Run {
+	for _, record := range w.stored().All() {
+		if record.Kind+"/"+record.Name == address {
+			return record.Run
+		}
+	}
+	return inventories.Run{}
+}
+
 func writesInventory(in *http.Request) bool {
 	return isWrite(in) && strings.HasSuffix(in.URL.Path, "/secrets/trueup-inventory-app")
 }

@@ -19,6 +19,8 @@ import (
 	"time"
 
 	"filippo.io/age"
+	admissionv1 "k8s.io/api/admission/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/e2e/internal/rig"
 	"github.com/trueup-gitops/trueup/reconcile"
@@ -70,6 +72,59 @@ func TestHungDeciderHoldsUpNoOtherCorrection(t *testing.T) {
 	if mostWaiting.Load() < 4 {
 		t.Fatalf("it was corrected only when all but %d had timed out", mostWaiting.Load())
 	}
+}
+
+func TestConcurrencyHoldsUnderSlowWrites(t *testing.T) {
+	w := newWorld(t)
+	const edited, limit = 8, 2
+	var slow atomic.Bool
+	var inFlight, excess atomic.Int64
+	w.proxy(func(_ http.ResponseWriter, in *http.Request) bool {
+		if slow.Load() && isWrite(in) && strings.Contains(in.URL.Path, "/configmaps/") {
+			if inFlight.Add(1) > limit {
+				excess.Add(1)
+			}
+			time.Sleep(1500 * time.Millisecond)
+			inFlight.Add(-1)
+		}
+		return false
+	})
+	w.manifests(numbered(edited, plainConfigMap)...)
+	w.daemon(fmt.Sprint("--concurrency=", limit))
+	slow.Store(true)
+	for i := range edited {
+		w.edit("node-fetch", fmt.Sprint("ConfigMap/n", i), `{data: {a: edited}}`)
+	}
+	for i := range edited {
+		w.await(fmt.Sprint("ConfigMap/n", i), "data a", "x")
+	}
+	if excess.Load() > 0 {
+		t.Fatalf("%d writes began while %d were in flight", excess.Load(), limit)
+	}
+}
+
+func TestHungWebhookHoldsUpNoOtherKind(t *testing.T) {
+	w := newWorld(t)
+	const stuck = 12
+	var hanging atomic.Bool
+	var waiting atomic.Int64
+	w.webhook(func(_ *admissionv1.AdmissionRequest, u *unstructured.Unstructured) error {
+		if hanging.Load() && textAt(u.Object, "data a") == "x" {
+			waiting.Add(1)
+			<-t.Context().Done()
+		}
+		return nil
+	})
+	w.manifests(append(numbered(stuck, plainConfigMap), running("web", "1"))...)
+	d := w.daemon("--concurrency=2")
+	hanging.Store(true)
+	for i := range stuck {
+		w.edit("node-fetch", fmt.Sprint("ConfigMap/n", i), `{data: {a: edited}}`)
+	}
+	eventually(t, "the webhook hangs", func() bool { return waiting.Load() > 0 })
+	w.edit("node-fetch", "Deployment/web", `{spec: {minReadySeconds: 5}}`)
+	w.await("Deployment/web", "spec minReadySeconds", absent)
+	d.neverSays("failed calling webhook")
 }
 
 func TestCorrectionReadsNothingThatTheWatchHolds(t *testing.T) {

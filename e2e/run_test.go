@@ -264,11 +264,17 @@ func (d *daemon) ended() bool {
 
 func (d *daemon) passes() int { return strings.Count(d.stdout.String(), "\n") }
 
+// trigger asks the daemon for a pass, in which it also retries a hook that has failed.
+func (d *daemon) trigger() {
+	d.w.Helper()
+	check(d.w.T, d.command.Process.Signal(syscall.SIGHUP))
+}
+
 // pass makes the daemon run a pass, and waits for it.
 func (d *daemon) pass() {
 	d.w.Helper()
 	before := d.passes()
-	check(d.w.T, d.command.Process.Signal(syscall.SIGHUP))
+	d.trigger()
 	eventually(d.w.T, "a pass has ended", func() bool { return d.passes() > before })
 }
 
