@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/trueup-gitops/trueup/reconcile"
 )
 
 var modelSteps = flag.Int("steps", 60, "random steps in each run of the model test")
@@ -25,7 +27,8 @@ type model struct {
 	good     map[string]int
 	revision string
 	commits  int
-	others   []*run
+	// others are runs beside the daemon, which anything may overtake.
+	others []*run
 	// node is set if the source has waves and hooks.
 	node *node
 }
@@ -35,6 +38,7 @@ func TestModel(t *testing.T) {
 		t.Run(fmt.Sprint(stream), func(t *testing.T) {
 			w := newWorld(t)
 			m := &model{world: w, random: rand.New(rand.NewPCG(*seed, stream)), git: w.git(), good: map[string]int{}}
+			w.flags = append(w.flags, "--recreate")
 			if stream%2 == 1 {
 				m.node = w.node()
 			}
@@ -42,7 +46,10 @@ func TestModel(t *testing.T) {
 			m.daemon = w.daemon(modelInterval)
 			w.await("ServiceAccount/anchor", "kind", "ServiceAccount")
 			untouched := m.addForeigners()
-			steps := []func(){m.commit, m.commit, m.commitInvalid, m.commitFailing, m.edit, m.edit, m.edit, m.delete, m.pause, m.kill, m.runBeside}
+			steps := []func(){
+				m.commit, m.commit, m.commitInvalid, m.commitFailing, m.commitWithRival,
+				m.edit, m.edit, m.edit, m.delete, m.pause, m.kill, m.runBeside,
+			}
 			for step := 1; step <= *modelSteps; step++ {
 				steps[m.random.IntN(len(steps))]()
 				time.Sleep(time.Duration(m.random.IntN(120)) * time.Millisecond)
@@ -83,6 +90,11 @@ func (m *model) documents(versions map[string]int) []string {
 		}
 		documents = append(documents, configMap(meta, fmt.Sprintf("version: v%d", versions[name])))
 	}
+	// A Secret's type is immutable, so each version of n0 recreates the Secret. With n1 a whole kind comes and goes.
+	documents = append(documents, secret("typed", "a: x")+fmt.Sprintf("\ntype: example.com/v%d", versions["n0"]))
+	if version, exists := versions["n1"]; exists {
+		documents = append(documents, widgetCRD(""), widget("w", fmt.Sprint("size: ", version)))
+	}
 	if m.node != nil {
 		documents = append(documents, running(keyed("db", waveKey, "-1"), fmt.Sprint(m.commits)),
 			job(keyed("before", argoHook, "PreSync", argoPolicy, "HookSucceeded"), "", "1"), job(keyed("after", helmHook, "post-install,post-upgrade"), "", "1"))
@@ -112,8 +124,24 @@ func (m *model) commitInvalid() {
 	// A good commit that nobody saw would not be the last good revision. It need only have begun.
 	m.awaitOthers()
 	eventually(m.T, "the good revision is in force", func() bool { return strings.HasSuffix(m.stored().Revision(), m.revision) })
-	fault := []string{"a: [", service("bad", "ports: []")}[m.random.IntN(2)]
+	const unknownKind = "{apiVersion: v1, kind: Unknown, metadata: {name: bad, annotations: {argocd.argoproj.io/hook: PreSync, argocd.argoproj.io/sync-wave: '-9'}}}"
+	fault := []string{"a: [", service("bad", "ports: []"), unknownKind}[m.random.IntN(3)]
 	m.git.manifests(append(m.documents(m.next()), fault)...)
+	m.once("--dry-run").exits(2)
+}
+
+// commitWithRival has CI and the daemon deploy one commit at once. CI must succeed, and each hook must run once.
+func (m *model) commitWithRival() {
+	m.comeToRest()
+	if m.node != nil {
+		m.node.forget()
+	}
+	m.commit()
+	m.once().exits(0)
+	m.comeToRest()
+	if m.node != nil && (m.node.count("before") != 1 || m.node.count("after") != 1) {
+		m.Fatalf("the hooks ran %d and %d times", m.node.count("before"), m.node.count("after"))
+	}
 }
 
 // commitFailing is a revision whose first hook fails. None of it is written before the next replaces it.
@@ -150,14 +178,28 @@ func (m *model) kill() {
 }
 
 func (m *model) runBeside() {
-	m.others = append(m.others, m.start(binary, append(m.flags, "--once")...))
+	m.others = append(m.others, m.rollOut())
 }
 
 func (m *model) awaitOthers() {
 	for _, other := range m.others {
-		other.status()
+		m.checkExit(other)
 	}
 	m.others = nil
+}
+
+// checkExit checks that a run's exit status is the one that its report calls for.
+func (m *model) checkExit(r *run) {
+	m.Helper()
+	r.status()
+	switch report := r.neverSays("internal error").report(); {
+	case len(report.Errors) > 0 || report.Summary[reconcile.Failed] > 0:
+		r.exits(2)
+	case report.Summary[reconcile.Paused] > 0 || report.Summary[reconcile.Drifted] > 0:
+		r.exits(1)
+	default:
+		r.exits(0)
+	}
 }
 
 func (m *model) comeToRest() {
@@ -172,7 +214,7 @@ func (m *model) comeToRest() {
 		for _, u := range m.list("ConfigMap") {
 			got[u.GetName()] = textAt(u.Object, "data") + " " + textAt(u.Object, "metadata annotations")
 		}
-		return maps.Equal(got, want)
+		return maps.Equal(got, want) && m.hasTheRest()
 	}
 	defer func() {
 		if m.Failed() {
@@ -188,4 +230,17 @@ func (m *model) comeToRest() {
 	}
 	m.daemon.pass()
 	throughout(m.T, "the cluster equals the last good revision", matches)
+	m.daemon.neverSays("internal error")
+}
+
+// hasTheRest reports whether the Secret, the CRD and the Widget are those of the last good revision.
+func (m *model) hasTheRest() bool {
+	if m.value("Secret/typed", "type") != fmt.Sprint("example.com/v", m.good["n0"]) {
+		return false
+	}
+	version, exists := m.good["n1"]
+	if !exists {
+		return m.gone(widgetCRDAddress)
+	}
+	return m.value("Widget/w", "spec size") == fmt.Sprint(version)
 }

@@ -114,6 +114,12 @@ func (n *node) hasRun(want ...string) {
 	n.ran = nil
 }
 
+func (n *node) forget() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.ran = nil
+}
+
 func (n *node) count(name string) int {
 	n.mu.Lock()
 	defer n.mu.Unlock()
