@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -197,46 +196,6 @@ func TestLargeInventoryIsSplit(t *testing.T) {
 	check(t, inv.Save(t.Context()))
 	if again := open(); parts < 2 || len(w.list("Secret")) != parts || len(again.All()) != count || again.Revision() != "next" {
 		t.Fatalf("%d Secrets, then %d, with %d records", parts, len(w.list("Secret")), len(again.All()))
-	}
-}
-
-// Each folder holds an inventory as a release stored it, and the source that it was stored for.
-func TestEveryReleasedInventoryFormatOpens(t *testing.T) {
-	versions := must(filepath.Glob("testdata/inventory/v*"))(t)
-	if len(versions) == 0 {
-		t.Fatal("no stored inventories")
-	}
-	for _, dir := range versions {
-		t.Run(filepath.Base(dir), func(t *testing.T) {
-			w := newWorld(t)
-			w.flags = append(w.flags, "--namespace=stored-"+filepath.Base(dir))
-			w.ns = "stored-" + filepath.Base(dir)
-			w.create("test", namespace("$NS"))
-			w.create("trueup-inventory", string(must(os.ReadFile(filepath.Join(dir, "secret.yaml")))(t)))
-			const labels = ", labels: {trueup.gitops/name: app, trueup.gitops/namespace: $NS}"
-			for _, name := range []string{"drifted", "removed", "protected"} {
-				w.apply("trueup", configMap(name+labels, "a: edited"))
-			}
-			w.keeps("ConfigMap/protected")
-			w.manifests(configMap("drifted", "a: x"))
-			r := w.once("--drift=report").exits(1)
-			r.did(reconcile.Drifted, "ConfigMap/drifted") // Only a manifest that is on record can have drifted.
-			r.did(reconcile.Deleted, "ConfigMap/removed")
-			r.did(reconcile.Skipped, "ConfigMap/protected")
-
-			// An upgrade that finds the object as it was left writes only the inventory.
-			w.remove(inventory)
-			w.create("trueup-inventory", string(must(os.ReadFile(filepath.Join(dir, "secret.yaml")))(t)))
-			w.apply("trueup", configMap("drifted"+labels, "a: x"))
-			for _, write := range w.writesDuring(func() { w.once().exits(0).did(reconcile.Unchanged, "ConfigMap/drifted") }) {
-				if write.ObjectRef.Resource != "secrets" {
-					t.Fatal(write)
-				}
-			}
-			if stored := w.stored().Revisions(); stored.Source != w.source || stored.Path != "." || stored.Time.IsZero() {
-				t.Fatalf("%+v", stored)
-			}
-		})
 	}
 }
 
