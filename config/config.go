@@ -91,7 +91,8 @@ func (f *flags) finish(steps ...func() error) (Config, error) {
 // take sets one flag. Of one that is not repeatable the last value counts, which for these may not be what is meant.
 func (f *flags) take(flag *pflag.Flag, value string) error {
 	if flag.Changed && flag.Value.String() != value && (flag.Name == "path" || flag.Name == "source") {
-		f.Warnings = append(f.Warnings, fmt.Sprintf("--%s is given more than once, and only the last, %s, counts; a set has one source and one path", flag.Name, redact.URLs(value)))
+		f.Warnings = append(f.Warnings, fmt.Sprintf("--%s is given more than once, and only the last, %s, counts; a set has one source and one path",
+			flag.Name, redact.URLs(value)))
 	}
 	return f.set.Set(flag.Name, value)
 }
@@ -172,7 +173,8 @@ func (f *flags) checkCombinations() error {
 	case f.guards() && f.firstGiven(sourceOnly) != "":
 		return fmt.Errorf("%s cannot be combined with %s, where Flux or Helm decides; drop it", f.firstGiven(sourceOnly), f.firstGiven(guardFlags))
 	case !f.guards() && f.source.URL == "":
-		return errors.New("give --source, or --flux-kustomization, --flux-helmrelease or --helm-release to guard what Flux or Helm deploys; try trueup scan, or see trueup --help")
+		return errors.New("give --source, or --flux-kustomization, --flux-helmrelease or --helm-release to guard what Flux or Helm deploys; " +
+			"try trueup scan, or see trueup --help")
 	case !f.guards() && f.firstGiven(fluxOnly) != "":
 		return fmt.Errorf("%s needs --flux-kustomization, or another flag that names what to guard", f.firstGiven(fluxOnly))
 	case f.Once && f.firstGiven(daemonOnly) != "":
@@ -237,7 +239,8 @@ func (f *flags) checkValues() error {
 	}
 	for _, name := range o.OverrideManagers {
 		if match := withOperation.FindStringSubmatch(name); match != nil {
-			f.Warnings = append(f.Warnings, fmt.Sprintf("--override-manager %q is taken as one manager's name; write just %q, which covers both Apply and Update", name, match[1]))
+			f.Warnings = append(f.Warnings, fmt.Sprintf("--override-manager %q is taken as one manager's name; "+
+				"write just %q, which covers both Apply and Update", name, match[1]))
 		} else if strings.Contains(name, ",") {
 			f.Warnings = append(f.Warnings, fmt.Sprintf("--override-manager %q is taken as one manager's name; repeat the flag for several", name))
 		}
@@ -284,7 +287,8 @@ func guardName(o *reconcile.Options) string {
 	if len(o.Flux.Kustomizations) > 0 || o.Flux.Selector != "" {
 		return "flux-" + shortHash(guarded...)
 	}
-	return "helm-" + shortHash(slices.Concat(slices.Sorted(slices.Values(o.Flux.HelmReleases)), []string{o.Flux.HelmReleaseSelector}, slices.Sorted(slices.Values(o.HelmReleases)))...)
+	ofFlux, ofCLI := slices.Sorted(slices.Values(o.Flux.HelmReleases)), slices.Sorted(slices.Values(o.HelmReleases))
+	return "helm-" + shortHash(slices.Concat(ofFlux, []string{o.Flux.HelmReleaseSelector}, ofCLI)...)
 }
 
 var (

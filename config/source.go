@@ -14,7 +14,10 @@ func dependencies(source sources.Options) func(repository, name, version string)
 		if len(source.VerifyKeys) > 0 {
 			return nil, errors.New("it is not in charts/, so --verify-key does not cover it; run helm dependency build, and commit or package the result")
 		}
-		options := sources.Options{URL: repository, Chart: name, SemVer: version, InsecureRegistry: source.InsecureRegistry, MaxSize: source.MaxSize, CacheDir: source.CacheDir}
+		options := sources.Options{
+			URL: repository, Chart: name, SemVer: version,
+			InsecureRegistry: source.InsecureRegistry, MaxSize: source.MaxSize, CacheDir: source.CacheDir,
+		}
 		if sameServer(source.URL, repository) {
 			options.AuthDir = source.AuthDir
 		}

@@ -22,7 +22,9 @@ func (o Options) fleets(client *cluster.Client) []owner.Fleet {
 	if o.Flux.guardsKustomizations() {
 		fleets = append(fleets, o.kustomizations(client))
 	}
-	releases := helm.Config{Cluster: client, OverrideManagers: o.OverrideManagers, DefaultServiceAccount: o.Flux.DefaultServiceAccount, Timeout: o.Timeout, Log: o.Logger}
+	releases := helm.Config{
+		Cluster: client, OverrideManagers: o.OverrideManagers, DefaultServiceAccount: o.Flux.DefaultServiceAccount, Timeout: o.Timeout, Log: o.Logger,
+	}
 	if o.Flux.guardsHelmReleases() {
 		fleets = append(fleets, helm.NewHelmReleases(releases, o.Flux.HelmReleases, o.Flux.HelmReleaseSelector))
 	}
@@ -39,7 +41,8 @@ func (o Options) standalone(client *cluster.Client) owner.Fleet {
 	}
 	return standalone.New(o.Name, &desired.Source{
 		Origin: o.Source, Render: render.Options{Path: o.Path, Vars: o.Vars, AllowRemoteBases: o.AllowRemoteBases},
-		AgeKeyFile: o.AgeKeyFile, AgeKeys: o.AgeKeys, AllowEmpty: o.AllowEmpty, ScratchDir: o.ScratchDir, Timeout: o.Timeout, Namespace: o.Namespace, Planner: planner,
+		AgeKeyFile: o.AgeKeyFile, AgeKeys: o.AgeKeys, AllowEmpty: o.AllowEmpty,
+		ScratchDir: o.ScratchDir, Timeout: o.Timeout, Namespace: o.Namespace, Planner: planner,
 		Chart:        chart.Settings{ReleaseName: o.Chart.ReleaseName, ValuesFiles: o.Chart.ValuesFiles, Set: o.Chart.Set},
 		Dependencies: chart.Dependencies{Source: o.Chart.Dependency, ScratchDir: o.ScratchDir},
 	}, o.DryRun)

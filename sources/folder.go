@@ -23,7 +23,8 @@ type folder struct {
 
 func newFolder(options Options) (Source, error) {
 	if options.Ref != "" || options.SemVer != "" || len(options.VerifyKeys) > 0 || options.AuthDir != "" {
-		return nil, errors.New("a folder is read as it is on disk, so --ref, --semver, --verify-key and --source-auth do not apply; write a local repository as file://PATH")
+		return nil, errors.New("a folder is read as it is on disk, so --ref, --semver, --verify-key and --source-auth do not apply; " +
+			"write a local repository as file://PATH")
 	}
 	if options.URL == "-" {
 		return &stream{in: os.Stdin, maxSize: options.MaxSize}, nil

@@ -39,7 +39,8 @@ func parseGitAddress(text string) (gitAddress, error) {
 	}
 	endpoint, err := transport.NewEndpoint(text)
 	// An @ in the path means that a slash in a password has been taken for the end of the host.
-	if err != nil || (endpoint.Host == "" && endpoint.Protocol != "file") || (strings.HasPrefix(scheme, "http") && strings.Contains(text, "@") && endpoint.User == "" && endpoint.Port != 0) {
+	if err != nil || (endpoint.Host == "" && endpoint.Protocol != "file") ||
+		(strings.HasPrefix(scheme, "http") && strings.Contains(text, "@") && endpoint.User == "" && endpoint.Port != 0) {
 		return gitAddress{}, fmt.Errorf("%s is not a valid URL; percent-encode special characters in a password", redact.URLs(text))
 	}
 	address := gitAddress{endpoint: *endpoint}

@@ -54,7 +54,8 @@ func (r chartRelease) revision() string {
 func newHelmRepository(options Options, versions *semver.Constraints) (*helmRepository, error) {
 	base, err := url.Parse(options.URL)
 	if err != nil || base.Host == "" || (base.Scheme != "https" && base.Scheme != "http") {
-		return nil, fmt.Errorf("--chart needs the https:// or oci:// URL of a Helm repository, not %s; for a chart in Git or a folder, give --path", redact.URLs(options.URL))
+		return nil, fmt.Errorf("--chart needs the https:// or oci:// URL of a Helm repository, not %s; for a chart in Git or a folder, give --path",
+			redact.URLs(options.URL))
 	}
 	if options.Ref != "" {
 		return nil, errors.New("--ref is for Git; choose the chart's version with --semver")

@@ -158,7 +158,8 @@ func (k cosignKeys) acceptBundle(content []byte, digest string) bool {
 		return false
 	}
 	body, err := bundle.Envelope.DecodeB64Payload()
-	if err != nil || !slices.ContainsFunc(bundle.Envelope.Signatures, func(s dsse.Signature) bool { return k.accept(s.Sig, dsse.PAE(inTotoPayloadType, body)) }) {
+	isValid := func(s dsse.Signature) bool { return k.accept(s.Sig, dsse.PAE(inTotoPayloadType, body)) }
+	if err != nil || !slices.ContainsFunc(bundle.Envelope.Signatures, isValid) {
 		return false
 	}
 	type subject struct{ Digest map[string]string }

@@ -162,7 +162,8 @@ func (p *Planner) remember(ctx context.Context, plan *Plan, result *unstructured
 	memory.Unstable = false
 	if memory.Mutated {
 		// The write has succeeded, so a failure here costs only the warning.
-		if again, err := p.Plan(ctx, Request{Manifest: plan.request.Manifest, Live: result, Ignore: plan.request.Ignore, Admitted: memory.Fields, History: History{Known: true}}); err == nil {
+		request := Request{Manifest: plan.request.Manifest, Live: result, Ignore: plan.request.Ignore, Admitted: memory.Fields, History: History{Known: true}}
+		if again, err := p.Plan(ctx, request); err == nil {
 			memory.Unstable = again.Memory.Unstable
 		}
 	}

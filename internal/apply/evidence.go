@@ -57,7 +57,8 @@ func (w *planning) isRestorer(o ownership.Owner) bool {
 func (w *planning) isMaker(o ownership.Owner) bool {
 	created := w.Live.GetCreationTimestamp().Time
 	ownSinceThen := slices.ContainsFunc(w.owners, func(own ownership.Owner) bool { return w.Rules.IsOwn(own) && !own.Time.After(created) })
-	return o.Manager == "kubectl-create" || o.Manager == ownership.BeforeFirstApply || (o.Manager == "kubectl-client-side-apply" && o.Time.Equal(created) && !ownSinceThen)
+	createdByApply := o.Manager == "kubectl-client-side-apply" && o.Time.Equal(created) && !ownSinceThen
+	return createdByApply || o.Manager == "kubectl-create" || o.Manager == ownership.BeforeFirstApply
 }
 
 // formerSelf returns the manager that applied the object before --field-manager changed, or "".

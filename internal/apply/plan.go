@@ -308,7 +308,8 @@ func (w *planning) changes(payload *unstructured.Unstructured, outcome *predicti
 
 // sends reports whether the payload sets the field at path. The server makes a Secret's data of its stringData.
 func sends(payload *unstructured.Unstructured, path field.Path) bool {
-	if field.HasPrefix(path, field.Named("data")) && payload.GetKind() == object.Secret.Kind && field.Has(payload.Object, slices.Concat(field.Named("stringData"), path[1:])) {
+	inSecretData := field.HasPrefix(path, field.Named("data")) && payload.GetKind() == object.Secret.Kind
+	if inSecretData && field.Has(payload.Object, slices.Concat(field.Named("stringData"), path[1:])) {
 		return true
 	}
 	return field.Has(payload.Object, path)

@@ -48,7 +48,9 @@ func (w *planning) simulate(ctx context.Context, payload *unstructured.Unstructu
 }
 
 // replace sends a patch that replacement made.
-func (p *Planner) replace(ctx context.Context, plan *Plan, meant *precondition, patch []patchOperation, dryRun bool) (result *unstructured.Unstructured, err error) {
+func (p *Planner) replace(
+	ctx context.Context, plan *Plan, meant *precondition, patch []patchOperation, dryRun bool,
+) (result *unstructured.Unstructured, err error) {
 	err = p.despiteStatus(ctx, plan.ref, meant, func() error {
 		guarded := append(slices.Clip(patch), patchOperation{Op: "add", Path: "/metadata/resourceVersion", Value: meant.version})
 		result, err = p.Cluster.Patch(ctx, plan.ref, types.JSONPatchType, guarded, cluster.Write{Manager: plan.Manager, DryRun: dryRun})
@@ -89,7 +91,8 @@ func (w *planning) merge(ctx context.Context, owners ownership.Owners, payload *
 			return nil, err
 		}
 		var manager *managedfields.FieldManager
-		if manager, err = managedfields.NewDefaultCRDFieldManager(converter, oneVersion{}, oneVersion{}, oneVersion{}, gvk, gvk.GroupVersion(), "", nil); err != nil {
+		manager, err = managedfields.NewDefaultCRDFieldManager(converter, oneVersion{}, oneVersion{}, oneVersion{}, gvk, gvk.GroupVersion(), "", nil)
+		if err != nil {
 			return nil, err
 		}
 		var result runtime.Object

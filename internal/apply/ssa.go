@@ -56,7 +56,9 @@ func (e *exchange) Patch(ctx context.Context, payload client.Object, patch clien
 }
 
 // call has ssa make one request for a plan, and returns the server's answer.
-func (p *Planner) call(ctx context.Context, plan *Plan, meant *precondition, validated bool, do func(*ssa.ResourceManager) error) (answer *unstructured.Unstructured, err error) {
+func (p *Planner) call(
+	ctx context.Context, plan *Plan, meant *precondition, validated bool, do func(*ssa.ResourceManager) error,
+) (answer *unstructured.Unstructured, err error) {
 	err = p.despiteStatus(ctx, plan.ref, meant, func() error {
 		e := newExchange(p.Cluster, plan.ref, *meant)
 		e.validated = validated

@@ -171,7 +171,9 @@ func (r *rendering) scope(ctx context.Context, loaded *helmchart.Chart, tree map
 		return nil, fmt.Errorf("%s: the chart needs Kubernetes %s, and the cluster is %s", r.chart.file("Chart.yaml"), wanted, capabilities.KubeVersion.Version)
 	}
 	upgrade := r.release.Previous > 0 && v.hidden == nil
-	options := common.ReleaseOptions{Name: r.release.Name, Namespace: r.release.Namespace, Revision: r.release.Previous + 1, IsInstall: !upgrade, IsUpgrade: upgrade}
+	options := common.ReleaseOptions{
+		Name: r.release.Name, Namespace: r.release.Namespace, Revision: r.release.Previous + 1, IsInstall: !upgrade, IsUpgrade: upgrade,
+	}
 	scope, err := commonutil.ToRenderValuesWithSchemaValidation(loaded, tree, options, capabilities, r.release.SkipSchema || v.probe)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", r.chart.file("values.schema.json"), err)

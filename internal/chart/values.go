@@ -97,7 +97,7 @@ func (s Settings) Values(at render.Options) (values Values, warnings []string, e
 		case errors.Is(err, fs.ErrNotExist):
 			text, err = onDisk, diskErr
 		case err == nil && diskErr == nil && !bytes.Equal(text, onDisk):
-			warnings = append(warnings, fmt.Sprintf("--values %s is taken from the source; for the other file of that name on disk, give its absolute path", name))
+			warnings = append(warnings, fmt.Sprintf("--values %s is taken from the source; for the file of that name on disk, give its absolute path", name))
 		}
 		if err == nil {
 			err = values.Merge(name, text, at.Keys)

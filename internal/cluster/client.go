@@ -120,7 +120,9 @@ func (c *Client) Patch(ctx context.Context, ref Ref, kind types.PatchType, patch
 }
 
 // PatchMetadata merges metadata into the object, provided that it still has resourceVersion.
-func (c *Client) PatchMetadata(ctx context.Context, ref Ref, resourceVersion string, metadata map[string]any, manager string) (*unstructured.Unstructured, error) {
+func (c *Client) PatchMetadata(
+	ctx context.Context, ref Ref, resourceVersion string, metadata map[string]any, manager string,
+) (*unstructured.Unstructured, error) {
 	if resourceVersion != "" {
 		metadata["resourceVersion"] = resourceVersion
 	}

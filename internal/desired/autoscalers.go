@@ -27,7 +27,8 @@ func (snap *Snapshot) noteAutoscalers() {
 		}
 		snap.Targeted[target.ID] = true
 		if _, fixed, _ := unstructured.NestedFieldNoCopy(target.Object().Object, "spec", "replicas"); fixed {
-			snap.Warnings = append(snap.Warnings, fmt.Sprintf("%s: %s sets replicas, and so does the autoscaler %s; remove replicas from the manifest, or ignore .spec.replicas",
+			snap.Warnings = append(snap.Warnings, fmt.Sprintf("%s: %s sets replicas, and so does the autoscaler %s; "+
+				"remove replicas from the manifest, or ignore .spec.replicas",
 				target.Origin, target.ID, scaler.ID))
 		} else {
 			snap.Autoscaled[target.ID] = true

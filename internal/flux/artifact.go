@@ -104,7 +104,8 @@ func (a artifact) download(ctx context.Context, dir string, maxSize int64) error
 	}
 	response, err := downloads.Do(request)
 	if err != nil {
-		return fmt.Errorf("cannot download the artifact: %w; outside Flux's namespace, forward source-controller's port and set %s=localhost:PORT", err, override)
+		return fmt.Errorf("cannot download the artifact: %w; outside Flux's namespace, forward source-controller's port and set %s=localhost:PORT",
+			err, override)
 	}
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusNotFound {

@@ -106,7 +106,9 @@ func (b *build) run(ctx context.Context, k *Kustomization, in Inputs, root strin
 var variableUse = regexp.MustCompile(`\$\{#?(\w+)`)
 
 // finish decrypts and substitutes one resource.
-func (b *build) finish(ctx context.Context, k *Kustomization, res *resource.Resource, keys sops.Keys, in Inputs, settings unstructured.Unstructured) (found marks, err error) {
+func (b *build) finish(
+	ctx context.Context, k *Kustomization, res *resource.Resource, keys sops.Keys, in Inputs, settings unstructured.Unstructured,
+) (found marks, err error) {
 	data, err := res.MarshalJSON()
 	if err != nil {
 		return found, err
@@ -136,9 +138,11 @@ func (b *build) finish(ctx context.Context, k *Kustomization, res *resource.Reso
 	if k.Spec.PostBuild == nil {
 		return found, nil
 	}
-	found.sensitive = found.sensitive || slices.ContainsFunc(variableUse.FindAllSubmatch(data, -1), func(use [][]byte) bool { return in.secretVars[string(use[1])] })
+	isSecret := func(use [][]byte) bool { return in.secretVars[string(use[1])] }
+	found.sensitive = found.sensitive || slices.ContainsFunc(variableUse.FindAllSubmatch(data, -1), isSecret)
 	always := k.GetSubstituteStrategy() == kustomizev1.SubstituteStrategyAlways
-	if _, err := kustomize.SubstituteVariables(ctx, nil, settings, res, kustomize.SubstituteWithDryRun(true), kustomize.SubstituteWithAlways(always)); err != nil {
+	_, err = kustomize.SubstituteVariables(ctx, nil, settings, res, kustomize.SubstituteWithDryRun(true), kustomize.SubstituteWithAlways(always))
+	if err != nil {
 		return found, errors.New("variable substitution failed; see Flux's own status")
 	}
 	return found, nil

@@ -152,7 +152,9 @@ func (l *timedLock) Update(ctx context.Context, record resourcelock.LeaderElecti
 	return l.write(ctx, record, l.Interface.Update)
 }
 
-func (l *timedLock) write(ctx context.Context, record resourcelock.LeaderElectionRecord, send func(context.Context, resourcelock.LeaderElectionRecord) error) error {
+func (l *timedLock) write(
+	ctx context.Context, record resourcelock.LeaderElectionRecord, send func(context.Context, resourcelock.LeaderElectionRecord) error,
+) error {
 	if l.lost.Load() {
 		return errNotLeader // Not even to release it, which would unseat the new holder.
 	}

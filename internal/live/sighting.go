@@ -78,7 +78,8 @@ func Sight(u *unstructured.Unstructured, view View) *Sighting {
 	// kubectl rollout undo brings a hold back under its own name, and trueup's mark with it.
 	marker, _ := owners.Author(field.Annotation(object.HeldSinceKey), self)
 	for key := range s.Annotations {
-		if authors := owners.At(field.Annotation(key)); len(authors) == 1 && (authors[0].Manager == object.PauseManager || authors[0].Manager == marker.Manager) {
+		authors := owners.At(field.Annotation(key))
+		if len(authors) == 1 && (authors[0].Manager == object.PauseManager || authors[0].Manager == marker.Manager) {
 			s.own = append(s.own, key)
 		}
 	}

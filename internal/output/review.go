@@ -33,7 +33,8 @@ const (
 
 var topicTitles = [topics]string{
 	"Errors", "Deleted or recreated", "Edits that are overwritten", "Not verified", "Images",
-	"Warnings", "Workloads", "RBAC", "Other objects", "Labels and annotations that change in many objects, and the objects with no other change", "Skipped, paused or left to drift", "CRDs",
+	"Warnings", "Workloads", "RBAC", "Other objects", "Labels and annotations that change in many objects, and the objects with no other change",
+	"Skipped, paused or left to drift", "CRDs",
 }
 
 // fewWarnings are not folded, as one may be that the change has no effect.

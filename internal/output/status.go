@@ -47,7 +47,8 @@ func (p Printer) PrintStatus(report status.Report, detailed bool) error {
 	}
 	lines = append(lines, unseenLines(report.Unseen)...)
 	if len(report.Sets) > 0 {
-		lines = append(lines, newLine(faint, "Readiness, pauses and hand edits were read just now. Other drift is as of RECORDED, when a run last had something to note."))
+		lines = append(lines, newLine(faint, "Readiness, pauses and hand edits were read just now. "+
+			"Other drift is as of RECORDED, when a run last had something to note."))
 	}
 	return p.printLines(report, "status", lines)
 }
@@ -88,7 +89,10 @@ func setRow(set status.Set, now time.Time) []string {
 	for _, pause := range set.Pauses {
 		pauses = append(pauses, pausedName(pause)+" "+until(pause, now))
 	}
-	return []string{set.Namespace, set.Name, source, revision, age(set.Deployed, now), fmt.Sprintf("%d/%d", set.Ready, set.Objects), drifted, age(set.Recorded, now), object.Few(pauses)}
+	return []string{
+		set.Namespace, set.Name, source, revision, age(set.Deployed, now),
+		fmt.Sprintf("%d/%d", set.Ready, set.Objects), drifted, age(set.Recorded, now), object.Few(pauses),
+	}
 }
 
 var longDigest = regexp.MustCompile(`sha\d+:([0-9a-f]{7})[0-9a-f]+$`)

@@ -62,7 +62,9 @@ func Of(u *unstructured.Unstructured) (Owners, error) {
 func OfEntries(entries []metav1.ManagedFieldsEntry) (Owners, error) {
 	owners := make(Owners, len(entries))
 	for i, entry := range entries {
-		owners[i] = Owner{Manager: entry.Manager, Operation: entry.Operation, Subresource: entry.Subresource, APIVersion: entry.APIVersion, Fields: &fieldpath.Set{}}
+		owners[i] = Owner{
+			Manager: entry.Manager, Operation: entry.Operation, Subresource: entry.Subresource, APIVersion: entry.APIVersion, Fields: &fieldpath.Set{},
+		}
 		if entry.Time != nil {
 			owners[i].Time = entry.Time.UTC()
 		}

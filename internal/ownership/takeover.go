@@ -28,7 +28,10 @@ var alwaysLeft = func() []field.Path {
 		field.Annotation(object.EditedByKey),
 		field.Annotation(object.EditedAfterKey),
 	}
-	for _, key := range []string{object.PruneKey, object.FluxPruneKey, object.FluxReconcileKey, object.FluxSSAKey, object.HelmPolicyKey, object.HelmDriftKey, object.ArgoOptionsKey} {
+	for _, key := range []string{
+		object.PruneKey, object.FluxPruneKey, object.FluxReconcileKey, object.FluxSSAKey,
+		object.HelmPolicyKey, object.HelmDriftKey, object.ArgoOptionsKey,
+	} {
 		paths = append(paths, field.Label(key), field.Annotation(key))
 	}
 	for _, key := range object.RequestKeys {

@@ -77,7 +77,7 @@ func failureOf(r report.Report) string {
 	ofObjects := map[string]bool{}
 	for _, entry := range list.Where(r.Entries, func(entry report.Entry) bool { return entry.Action == report.Failed }) {
 		ofObjects[entry.Failure()] = true
-		places = append(places, entry.ID.String())
+		places = append(places, entry.String())
 	}
 	for _, message := range list.Where(r.Errors, func(message string) bool { return !ofObjects[message] }) {
 		place, _, _ := strings.Cut(message, ": ")

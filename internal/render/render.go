@@ -191,7 +191,8 @@ func (o Options) hasKustomization(dir string) bool {
 }
 
 // toolsFile matches what editors and CI systems keep in a repository.
-var toolsFile = regexp.MustCompile(`(^|/)\.(vscode|devcontainer|idea|zed|fleet|github|gitlab|gitlab-ci|gitea|forgejo|circleci|buildkite|drone|woodpecker|travis|renovaterc)(/|\.)`)
+var toolsFile = regexp.MustCompile(`(^|/)\.(vscode|devcontainer|idea|zed|fleet|github|gitlab|gitlab-ci|` +
+	`gitea|forgejo|circleci|buildkite|drone|woodpecker|travis|renovaterc)(/|\.)`)
 
 // excuse passes over a tool's file that is no manifest. Its objects, if it ever had any, are not pruned for that.
 func (u *unit) excuse() {

@@ -48,7 +48,9 @@ func (f *sourceFS) prepare(filePath, name string, data []byte) ([]byte, error) {
 	}
 	decrypted := false
 	key := cmp.Or(f.secretKeys[filePath], name)
-	if role == rolePatch || role == roleSecretEnv || (role == roleSecretData && f.Keys.Opens(key, data)) || (role == roleResource && sops.NeedsWholeFile(data)) {
+	if role == rolePatch || role == roleSecretEnv ||
+		(role == roleSecretData && f.Keys.Opens(key, data)) ||
+		(role == roleResource && sops.NeedsWholeFile(data)) {
 		var err error
 		if data, decrypted, err = f.Keys.File(key, data); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)

@@ -124,7 +124,9 @@ func (e *Entry) Show(plan *apply.Plan, manifest *object.Manifest, sensitive bool
 func Fields(changes []apply.Change, sensitive, secret bool) []drift.Field {
 	var fields []drift.Field
 	for _, change := range changes {
-		f := drift.Field{Path: change.Path.String(), Change: string(change.Op), Live: change.Before, Desired: change.After, Manager: change.Manager, Time: change.Time}
+		f := drift.Field{
+			Path: change.Path.String(), Change: string(change.Op), Live: change.Before, Desired: change.After, Manager: change.Manager, Time: change.Time,
+		}
 		harmless := secret && (f.Path == ".type" || field.HasPrefix(change.Path, field.Named("metadata", "labels")))
 		if sensitive && !harmless {
 			f.Live, f.Desired = Masked(f.Live), Masked(f.Desired)

@@ -73,7 +73,8 @@ func parseReference(reference string) (object.ID, error) {
 		id = object.ID{Group: parts[0], Namespace: parts[2], Kind: parts[3], Name: parts[4]}
 	}
 	if id.Kind == "" || id.Name == "" {
-		return id, fmt.Errorf("%s has %q; write group/namespaces/NAMESPACE/Kind/name or group/Kind/name, with an empty group for the core kinds", object.DependsOnKey, reference)
+		return id, fmt.Errorf("%s has %q; write group/namespaces/NAMESPACE/Kind/name or group/Kind/name, with an empty group for the core kinds",
+			object.DependsOnKey, reference)
 	}
 	return id, nil
 }

@@ -86,7 +86,9 @@ func (r *reading) list(ctx context.Context, records []inventory.Record) {
 }
 
 func (r *reading) take(u *unstructured.Unstructured) {
-	meta := &metav1.ObjectMeta{Labels: u.GetLabels(), Annotations: u.GetAnnotations(), ManagedFields: u.GetManagedFields(), CreationTimestamp: u.GetCreationTimestamp()}
+	meta := &metav1.ObjectMeta{
+		Labels: u.GetLabels(), Annotations: u.GetAnnotations(), ManagedFields: u.GetManagedFields(), CreationTimestamp: u.GetCreationTimestamp(),
+	}
 	target := scan.Target{APIVersion: u.GetAPIVersion(), Kind: u.GetKind(), Namespace: u.GetNamespace(), Name: u.GetName()}
 	taken := found{seen: live.Sight(u, live.View{}), edits: scan.Examine(target, meta, scan.Options{Tools: r.options.Tools}).Edits}
 	r.mu.Lock()
@@ -99,7 +101,8 @@ func (r *reading) take(u *unstructured.Unstructured) {
 
 func (r *reading) judge(ctx context.Context, record inventory.Record) {
 	ref, _ := r.client.Ref(record.ID, "") // A kind that is gone has no version.
-	target := scan.Target{APIVersion: record.GroupKind().WithVersion(ref.GVK.Version).GroupVersion().String(), Kind: record.Kind, Namespace: record.Namespace, Name: record.Name}
+	apiVersion := record.GroupKind().WithVersion(ref.GVK.Version).GroupVersion().String()
+	target := scan.Target{APIVersion: apiVersion, Kind: record.Kind, Namespace: record.Namespace, Name: record.Name}
 	if _, listed := r.found[record.ID]; !listed {
 		u, _, err := r.client.Find(ctx, record.ID)
 		if err != nil {

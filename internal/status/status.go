@@ -78,7 +78,10 @@ type Attention struct {
 
 // Read returns the status of the sets.
 func Read(ctx context.Context, client *cluster.Client, options Options) (Report, error) {
-	report := Report{APIVersion: object.APIVersion, Kind: "Status", Time: time.Now().UTC().Truncate(time.Second), Sets: []Set{}, Pauses: []Pause{}, Unseen: []scan.Unseen{}}
+	report := Report{
+		APIVersion: object.APIVersion, Kind: "Status", Time: time.Now().UTC().Truncate(time.Second),
+		Sets: []Set{}, Pauses: []Pause{}, Unseen: []scan.Unseen{},
+	}
 	if err := client.Discover(ctx); err != nil {
 		return report, err
 	}

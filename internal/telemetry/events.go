@@ -87,7 +87,8 @@ func NewRecorder(client *cluster.Client, fluxAddress string, receiver Receiver, 
 	transport := web.Transport(nil)
 	if fluxAddress != "" {
 		poster := &http.Client{Transport: transport}
-		r.start(ctx, r.newSink("an event for --events-addr", Cluster), func(ctx context.Context, e Event) error { return notifyFlux(ctx, poster, fluxAddress, e) })
+		notify := func(ctx context.Context, e Event) error { return notifyFlux(ctx, poster, fluxAddress, e) }
+		r.start(ctx, r.newSink("an event for --events-addr", Cluster), notify)
 	}
 	if receiver.IsSet() {
 		team := r.newSink("a notification", Team)

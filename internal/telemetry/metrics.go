@@ -37,7 +37,8 @@ func NewMetrics(registry prometheus.Registerer) (*Metrics, error) {
 		return prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, labels)
 	}
 	histogram := func(name, help string) prometheus.Histogram {
-		return prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: []float64{.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10, 30, 120, 300}})
+		buckets := []float64{.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10, 30, 120, 300}
+		return prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets})
 	}
 	m := &Metrics{
 		detected:    counter("trueup_drift_detected_total", "Drift that was detected.", "name", "kind", "manager"),
@@ -56,7 +57,9 @@ func NewMetrics(registry prometheus.Registerer) (*Metrics, error) {
 	}
 	var err error
 	if registry != nil {
-		for _, c := range []prometheus.Collector{m.detected, m.corrected, m.passes, m.objects, m.notReady, m.fights, m.source, m.unverified, m.unguarded, m.correction, m.duration, m.lastSuccess} {
+		for _, c := range []prometheus.Collector{
+			m.detected, m.corrected, m.passes, m.objects, m.notReady, m.fights, m.source, m.unverified, m.unguarded, m.correction, m.duration, m.lastSuccess,
+		} {
 			err = errors.Join(err, registry.Register(c))
 		}
 	}

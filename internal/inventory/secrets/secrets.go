@@ -200,7 +200,8 @@ func (s secrets) sweep(ctx context.Context, previous, current inventory.Head) {
 
 // Heads selects the inventories in a namespace, or of one name. Either may be "" for all.
 func Heads(namespace, name string) cluster.Query {
-	return cluster.Query{Ref: cluster.Ref{Resource: secretResource, Namespace: namespace}, Labels: strings.TrimSuffix(setLabel+"="+name, "="), MetadataOnly: true}
+	selector := strings.TrimSuffix(setLabel+"="+name, "=")
+	return cluster.Query{Ref: cluster.Ref{Resource: secretResource, Namespace: namespace}, Labels: selector, MetadataOnly: true}
 }
 
 // SetOf returns the set of a Secret that Heads selects, and whether it is the head and no part.
