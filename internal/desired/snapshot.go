@@ -19,7 +19,6 @@ import (
 type Snapshot struct {
 	Revision string
 	Origin   inventory.Origin
-	// Inputs is "" for what another program rendered.
 	inventory.Identity
 	// LookedUp has the objects that the rendering read from the cluster, and found.
 	LookedUp map[object.ID]bool
@@ -109,7 +108,7 @@ func (snap *Snapshot) scopeOf(m *object.Manifest) (namespaced, known bool) {
 func contentOf(manifests []*object.Manifest, namespace string) string {
 	digests := make([]string, len(manifests))
 	for i, m := range manifests {
-		digests[i] = m.ID.String() + " " + m.Digest
+		digests[i] = fmt.Sprint(m.ID, " ", m.Digest)
 	}
 	slices.Sort(digests)
 	return object.Digest(append(digests, namespace))

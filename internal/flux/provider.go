@@ -153,6 +153,7 @@ func (g *Guard) snapshotOf(ctx context.Context, render *Render) (*desired.Snapsh
 	if err != nil {
 		return nil, err
 	}
+	snap.Inputs = render.stamp // Manifests that are unknown look alike from one run of Flux to the next.
 	snap.Basis = render
 	snap.OutOfReach = render.Fault != nil
 	keepDeparted(snap, held)

@@ -28,7 +28,7 @@ type Revisions struct {
 // Identity says what a revision rendered, whichever commit it came from. It is empty in the inventories of earlier releases.
 type Identity struct {
 	// Inputs is a digest of the files that were read, the values and the flags.
-	// It covers neither the commit nor anything from the cluster.
+	// It covers neither the commit nor anything from the cluster. Beside Flux it stands for one of Flux's runs.
 	Inputs string `json:"inputs,omitempty"`
 	// Content is a digest of the manifests. Two revisions with the same content are one rollout.
 	Content string `json:"content,omitempty"`
