@@ -4,7 +4,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 LDFLAGS = -s -w -X main.version=$(VERSION)
 export CGO_ENABLED = 0
 
-.PHONY: build install demo test race fuzz soak bench lint image dist
+.PHONY: build install demo test race race-overlap fuzz soak bench lint image dist
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/trueup .
@@ -19,9 +19,14 @@ demo:
 test:
 	go test -count=1 -parallel=6 -timeout=25m ./...
 
-race: export CGO_ENABLED = 1
+race race-overlap: export CGO_ENABLED = 1
 race:
-	go test -count=1 -parallel=3 -timeout=40m ./e2e -args -race-binary
+	go test -race -count=1 $$(go list ./... | grep -v /e2e)
+	go test -race -count=1 -parallel=3 -timeout=60m -run='$(RACE_TESTS)' ./e2e -args -race-binary
+
+# These are the end-to-end tests in which runs, passes and corrections overlap.
+race-overlap:
+	$(MAKE) race RACE_TESTS='Model|Daemon|Another|SeveralRuns|OtherValues|NeverUndoes|NewerOne|Hung|Concurrency|LeaderElection|Panic'
 
 fuzz:
 	go test -run='^$$' -fuzz=FuzzDocuments -fuzztime=30s ./internal/render

@@ -64,7 +64,7 @@ func (w *world) start(program string, args ...string) *run {
 	}()
 	w.Cleanup(func() {
 		r.kill()
-		if log := r.stderr.String(); strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic:") {
+		if log := r.stderr.String(); strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic:") || strings.Contains(log, "internal error (") {
 			w.Errorf("trueup crashed or raced:\n%s", log)
 		}
 	})
