@@ -54,6 +54,14 @@ func TestMigrationRunsOnceUnderCIAndADaemon(t *testing.T) {
 func TestOnlyOneOfSeveralRunsStartsAHook(t *testing.T) {
 	w := newWorld(t)
 	n := w.node()
+	// Writes of Jobs are slow, so that the others have their turn between a claim and its Job.
+	var writes atomic.Int64
+	w.proxy(func(_ http.ResponseWriter, in *http.Request) bool {
+		if isWrite(in) && strings.Contains(in.URL.Path, "/jobs") {
+			time.Sleep(time.Duration(writes.Add(1)%3+1) * 300 * time.Millisecond)
+		}
+		return false
+	})
 	for version := range 3 {
 		w.manifests(configMap("c", fmt.Sprint("v: v", version)), job(keyed("before", argoHook, "PreSync", argoPolicy, "HookSucceeded"), "", "1"),
 			job(keyed("after", argoHook, "PostSync"), "", "1"))
