@@ -20,6 +20,7 @@ linters:
           - '**/internal/object/*.go'
           - '**/internal/document/*.go'
           - '**/internal/redact/*.go'
+          - '**/internal/secrecy/*.go'
           - '**/internal/list/*.go'
           - '!$test'
           # Only what is listed may be imported: no client, Kustomize or Helm. So the same holds for the imports' imports.
@@ -77,7 +78,7 @@ linters:
     rules:
     - {linters: [forbidigo], path: '_test\.go$'}
     - {linters: [forbidigo], text: a decision is given, path-except: '^internal/(decide|rollout)/'}
-    - {linters: [forbidigo], text: a delete needs, path: '^internal/(cascade/cascade|inventory/secrets/secrets)\.go$'}
+    - {linters: [forbidigo], text: a delete needs, path: '^internal/(cascade/cascade|inventory/secrets/(secrets|generated))\.go$'}
     # Tests have manifests on one line, and the flags have their help.
     - {linters: [lll], path: '_test\.go$|^e2e/|^config/flags\.go$'}
     # A deferred Close is for what was only read. Where a file is written, its Close is checked.

@@ -105,6 +105,10 @@ func (f *flags) readEnvironment(getenv func(string) string) (err error) {
 		if flag.Changed || values[0] == "" || flag.Name == "version" || flag.Name == "help" {
 			return
 		}
+		if flag.Name == "regenerate" {
+			err = cmp.Or(err, fmt.Errorf("%s would make new values in every run; unset it, and give --regenerate on the command line", name))
+			return
+		}
 		if flag.Value.Type() == "stringArray" {
 			values = strings.Split(values[0], ",")
 		}
@@ -142,7 +146,7 @@ var (
 	// fetchFlags say where the source is, and deployFlags what trueup makes of it.
 	fetchFlags  = []string{"source", "ref", "semver", "source-auth", "insecure-registry", "verify-key"}
 	deployFlags = []string{
-		"path", "var", "chart", "values", "set", "release-name",
+		"path", "var", "chart", "values", "set", "set-string", "crds", "regenerate", "release-name", "create-namespace",
 		"field-manager", "force-conflicts", "adopt", "validate", "prune", "max-prune", "orphan", "allow-empty", "recreate", "partial", "wait",
 	}
 	guardFlags = []string{"flux-kustomization", "flux-selector", "flux-helmrelease", "flux-helmrelease-selector", "helm-release"}
@@ -179,6 +183,8 @@ func (f *flags) checkCombinations() error {
 		return fmt.Errorf("%s needs --flux-kustomization, or another flag that names what to guard", f.firstGiven(fluxOnly))
 	case f.Once && f.firstGiven(daemonOnly) != "":
 		return fmt.Errorf("%s is for the daemon; drop it or --once", f.firstGiven(daemonOnly))
+	case !f.Once && len(f.Reconcile.Chart.Regenerate) > 0:
+		return errors.New("--regenerate needs --once, as a daemon would make new values at every start")
 	case f.Reconcile.Prune && f.Reconcile.Name == "":
 		return errors.New("--prune needs --name, so that what may be deleted does not depend on how the source is spelt")
 	case f.TriggerSecretFile != "" && f.ListenAddr == "":

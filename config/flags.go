@@ -62,6 +62,9 @@ func (f *flags) chartFlags(s *pflag.FlagSet) {
 	s.StringVar(&f.source.Chart, "chart", "", "`name` of the chart, when --source is a Helm repository")
 	s.StringArrayVar(&o.ValuesFiles, "values", nil, "values `file`, in the source or else on disk; may be encrypted with SOPS; repeatable")
 	s.StringArrayVar(&o.Set, "set", nil, "`path=value`, as in Helm; repeatable")
+	s.StringArrayVar(&o.SetString, "set-string", nil, "`path=value` whose value stays text, as in Helm; repeatable")
+	s.StringVar(&o.CRDs, "crds", "create", "`what` to do with the chart's crds/: create what is missing, update, or skip; they are never deleted")
+	s.StringArrayVar(&o.Regenerate, "regenerate", nil, "make the values that the chart generated for `kind/name` anew; needs --once; repeatable")
 	s.StringVar(&o.ReleaseName, "release-name", "", "`name` that templates see as .Release.Name (default: --name)")
 }
 
@@ -84,6 +87,7 @@ func (f *flags) applyFlags(s *pflag.FlagSet) {
 	s.StringVar(&o.MaxPrune, "max-prune", "", "refuse a revision that would prune more than this `count`, or percentage of the set (default: no limit)")
 	s.BoolVar(&o.Orphan, "orphan", false, "release what the source no longer has, in place of deleting it: it stays, and loses the set's labels")
 	s.BoolVar(&o.AllowEmpty, "allow-empty", false, "accept a source that renders no objects")
+	s.BoolVar(&o.CreateNamespace, "create-namespace", false, "create --namespace if it is missing; it is never pruned")
 	s.BoolVar(&o.Recreate, "recreate", false, "delete and create an object whose immutable field changed")
 	s.BoolVar(&o.Partial, "partial", false, "when the cluster's state refuses some objects, write the others and try those again")
 	s.BoolVar(&o.Wait, "wait", false, "wait until objects are ready and Jobs complete, and prune only then")

@@ -2,6 +2,9 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -108,4 +111,44 @@ func TestRequestsGrowWithHooksAndObjectsAlone(t *testing.T) {
 	if most := 3*objects + 12*hooks; len(requests) > most {
 		t.Fatalf("%d requests, want at most %d", len(requests), most)
 	}
+}
+
+func TestFailureHookThatCouldNotStartIsTriedAgain(t *testing.T) {
+	w := newWorld(t)
+	n := w.node()
+	var refusing atomic.Bool
+	w.proxy(func(out http.ResponseWriter, in *http.Request) bool {
+		refuses := refusing.Load() && isWrite(in) && strings.HasSuffix(in.URL.Path, "/jobs/alarm")
+		if refuses {
+			out.WriteHeader(http.StatusForbidden)
+		}
+		return refuses
+	})
+	w.manifests(job(keyed("alarm", argoHook, "SyncFail"), "", "1"), job(keyed("migrate", argoHook, "PreSync"), "", failingImage), configMap("c", ""))
+	refusing.Store(true)
+	w.once().exits(2)
+	refusing.Store(false)
+	w.once().exits(2)
+	w.once().exits(2)
+	n.hasRun("migrate", "migrate", "alarm", "migrate")
+}
+
+func TestHookWaitsForItsLastJobToGoBeyondAClaim(t *testing.T) {
+	w := newWorld(t)
+	n := w.node()
+	revision := func(version string) {
+		w.manifests(job(keyed("migrate", argoHook, "PreSync"), "", "1"), job(keyed("alarm", argoHook, "SyncFail"), "", "1"), configMap("c", "v: "+version))
+	}
+	revision("one")
+	w.once().exits(0)
+	w.edit("test", "Job/migrate", "{metadata: {finalizers: [example.com/slow]}}")
+	revision("two")
+	r := w.rollOut()
+	eventually(t, "the Job is being deleted", func() bool { return w.get("Job/migrate").GetDeletionTimestamp() != nil })
+	time.Sleep(time.Until(w.storedRun("Job/migrate").Claim.Until) - 8*time.Second)
+	eventually(t, "the claim is given up", func() bool { return w.storedRun("Job/migrate").Claim.By == "" })
+	n.forget()
+	w.edit("test", "Job/migrate", "{metadata: {finalizers: null}}")
+	r.exits(0)
+	n.hasRun("migrate")
 }

@@ -91,3 +91,26 @@ func TestRunWithOtherValuesStopsAnEarlierOne(t *testing.T) {
 	corrected.exits(0)
 	w.expect("ConfigMap/c", "data persist", "true")
 }
+
+func TestOvertakenRunDoesNotTidyWhatANewerOneUses(t *testing.T) {
+	w := newWorld(t)
+	direct := "--kubeconfig=" + w.file("direct", string(must(os.ReadFile(w.kubeconfig))(t)))
+	var holding, held atomic.Bool
+	w.proxy(func(_ http.ResponseWriter, in *http.Request) bool {
+		for holding.Load() && isWrite(in) && strings.HasSuffix(in.URL.Path, "/configmaps/last") && t.Context().Err() == nil {
+			held.Store(true)
+			time.Sleep(10 * time.Millisecond)
+		}
+		return false
+	})
+	w.manifests(configMap(keyed("script", argoHook, "PreSync", argoPolicy, "HookSucceeded"), "v: one"), configMap("last", ""))
+	holding.Store(true)
+	slow := w.rollOut()
+	eventually(t, "the first run is in its last wave", held.Load)
+	w.manifests(configMap("script", "v: two"), configMap("last", ""))
+	w.once(direct).exits(0)
+	w.keeps("ConfigMap/script")
+	holding.Store(false)
+	slow.status()
+	w.expect("ConfigMap/script", "data v", "two")
+}

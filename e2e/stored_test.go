@@ -71,7 +71,7 @@ func TestRolloutThatAnEarlierReleaseBeganGoesOn(t *testing.T) {
 		w.apply("trueup", object)
 	}
 	w.endJob(w.get("Job/backup"), jobCompleted)
-	w.restoreInventory(sample + "secret.yaml")
+	w.restoreInventory(sample+"secret.yaml", w.ns)
 	w.keeps("Job/backup", "Job/migrate")
 	untouched := func() string {
 		return w.value("ConfigMap/constant", "metadata resourceVersion") + " " + w.value("Secret/login", "metadata resourceVersion")
@@ -94,8 +94,8 @@ func TestRolloutThatAnEarlierReleaseBeganGoesOn(t *testing.T) {
 	}
 }
 
-// restoreInventory stores a sample, with the UIDs of this cluster's objects and the path of this test's source.
-func (w *world) restoreInventory(file string) {
+// restoreInventory stores a sample, with the UIDs of this cluster's objects, and this test's source and namespace.
+func (w *world) restoreInventory(file, itsNamespace string) {
 	const key = "inventory.json.gz"
 	text := string(must(os.ReadFile(file))(w.T))
 	stored, _ := w.parse(text)
@@ -108,6 +108,7 @@ func (w *world) restoreInventory(file string) {
 	}
 	check(w.T, json.Unmarshal([]byte(content), &sample))
 	content = strings.ReplaceAll(content, sample.Source, w.source)
+	content = strings.ReplaceAll(content, itsNamespace, w.ns)
 	for _, record := range sample.Objects {
 		if record.UID != "" {
 			content = strings.ReplaceAll(content, record.UID, w.value(record.Kind+"/"+record.Name, "metadata uid"))

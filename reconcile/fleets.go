@@ -1,6 +1,8 @@
 package reconcile
 
 import (
+	"context"
+
 	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/chart"
 	"github.com/trueup-gitops/trueup/internal/cluster"
@@ -39,13 +41,18 @@ func (o Options) standalone(client *cluster.Client) owner.Fleet {
 		Cluster: client, Rules: ownership.NewRules(o.FieldManager, o.OverrideManagers), Labels: standalone.Labels(o.Name, o.Namespace),
 		ReportConflicts: o.ReportConflicts, Recreate: o.Recreate, DropUnknown: o.DropUnknownFields,
 	}
-	return standalone.New(o.Name, &desired.Source{
+	source := &desired.Source{
 		Origin: o.Source, Render: render.Options{Path: o.Path, Vars: o.Vars, AllowRemoteBases: o.AllowRemoteBases},
-		AgeKeyFile: o.AgeKeyFile, AgeKeys: o.AgeKeys, AllowEmpty: o.AllowEmpty,
+		AgeKeyFile: o.AgeKeyFile, AgeKeys: o.AgeKeys, AllowEmpty: o.AllowEmpty, CreateNamespace: o.CreateNamespace,
 		ScratchDir: o.ScratchDir, Timeout: o.Timeout, Namespace: o.Namespace, Planner: planner,
-		Chart:        chart.Settings{ReleaseName: o.Chart.ReleaseName, ValuesFiles: o.Chart.ValuesFiles, Set: o.Chart.Set},
-		Dependencies: chart.Dependencies{Source: o.Chart.Dependency, ScratchDir: o.ScratchDir},
-	}, o.DryRun)
+		Chart: o.Chart.settings(), Dependencies: chart.Dependencies{Source: o.Chart.Dependency, ScratchDir: o.ScratchDir},
+	}
+	if o.Adopt {
+		source.FindRelease = func(ctx context.Context) (*desired.HelmRelease, error) {
+			return helm.FindRelease(ctx, client, o.Namespace, o.Chart.ReleaseName)
+		}
+	}
+	return standalone.New(o.Name, source, o.DryRun)
 }
 
 func (o Options) kustomizations(client *cluster.Client) owner.Fleet {

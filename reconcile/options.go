@@ -45,6 +45,7 @@ type Options struct {
 	AgeKeys          string
 	AllowRemoteBases bool
 	AllowEmpty       bool
+	CreateNamespace  bool
 	// ScratchDir is where a source is unpacked if the system's temporary folder cannot be written.
 	ScratchDir string
 	// Chart is for a source that is a Helm chart.
@@ -103,11 +104,22 @@ type Options struct {
 type ChartOptions struct {
 	// ReleaseName is the set's name by default.
 	ReleaseName string
-	// ValuesFiles and Set are Helm's --values and --set.
+	// ValuesFiles, Set and SetString are Helm's --values, --set and --set-string.
 	ValuesFiles []string
 	Set         []string
+	SetString   []string
+	// CRDs is "create", which is the default, "update" or "skip".
+	CRDs string
+	// Regenerate has the objects whose generated values are to be made anew, written KIND/NAME. It is only for Once.
+	Regenerate []string
 	// Dependency returns the source of a dependency that is not vendored. The default uses no credentials but Docker's.
 	Dependency func(repository, name, version string) (sources.Source, error)
+}
+
+func (c ChartOptions) settings() chart.Settings {
+	return chart.Settings{
+		ReleaseName: c.ReleaseName, ValuesFiles: c.ValuesFiles, Set: c.Set, SetString: c.SetString, CRDs: chart.CRDPolicy(c.CRDs), Regenerate: c.Regenerate,
+	}
 }
 
 // FluxOptions choose the Flux Kustomizations and HelmReleases to guard, in place of a source.
@@ -201,7 +213,7 @@ func (o Options) validate() error {
 		return errors.New("--dry-run writes no Lease; drop --enable-leader-election")
 	}
 	if err := cmp.Or(
-		chart.CheckSet(o.Chart.Set),
+		o.Chart.settings().Check(),
 		checkSelection("--flux-kustomization", o.Flux.Kustomizations, "--flux-selector", o.Flux.Selector),
 		checkSelection("--flux-helmrelease", o.Flux.HelmReleases, "--flux-helmrelease-selector", o.Flux.HelmReleaseSelector),
 	); err != nil {

@@ -51,7 +51,7 @@ func reportOf(set *proposal.Set, secrets redact.Secrets) report.Report {
 		entry := foreseenEntry(o)
 		if _, generated := object.Stem(o.ID); generated && o.Action() == apply.Create {
 			if former := predecessorIn(set, o.ID); former != nil {
-				entry.Follow(o.Manifest, former.Live, o.Will.Sensitive || former.Was.Sensitive)
+				entry.Follow(o.Manifest, former.Live, o.Will.Or(former.Was.Secrecy))
 			}
 		}
 		if o.Will.Sensitive || o.Was.Sensitive {
@@ -77,7 +77,7 @@ func foreseenEntry(o *proposal.Object) report.Entry {
 		entry.Reason = o.Err.Error()
 	case o.Deleted:
 		entry.Action = report.Deleted
-		entry.Fields = report.Fields(apply.Deletion(o.Live, o.Manager), false, false)
+		entry.Fields = report.Fields(o.ID, apply.Deletion(o.Live, o.Manager), keysOf(o))
 	case o.Plan == nil:
 		entry.Action = report.Skipped
 	case o.Action() == apply.None:
@@ -85,12 +85,20 @@ func foreseenEntry(o *proposal.Object) report.Entry {
 	default:
 		entry.Action = report.ActionOf(o.Action())
 		entry.Warnings = slices.Concat(o.Plan.Warnings, o.Warnings)
-		entry.Show(o.Plan, o.Manifest, false) // hiding masks value by value.
+		entry.Show(o.Plan, o.Manifest, keysOf(o))
 		if o.Unchanged {
 			entry.Cause = report.CauseDrift
 		}
 	}
 	return entry
+}
+
+// keysOf hides nothing unless the keys are secret, as hiding masks value by value.
+func keysOf(o *proposal.Object) object.Secrecy {
+	if o.Will.SecretKeys || o.Was.SecretKeys {
+		return object.SecretThroughout
+	}
+	return object.Public
 }
 
 // hiding returns the entry without the values that are not public, and with the secrets masked in all the rest.

@@ -155,6 +155,9 @@ func (r *Reconciler) Run(ctx context.Context) error {
 	if r.options.foresees() {
 		return errForeseesOnce
 	}
+	if len(r.options.Chart.Regenerate) > 0 {
+		return errors.New("Chart.Regenerate is only for Once, as a daemon would make new values at every start")
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	var background sync.WaitGroup
 	defer background.Wait()

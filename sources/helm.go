@@ -14,11 +14,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/Masterminds/semver/v3"
 	"go.yaml.in/yaml/v3"
-	"helm.sh/helm/v4/pkg/chart/loader/archive"
-	"helm.sh/helm/v4/pkg/ignore"
+	chart "helm.sh/helm/v4/pkg/chart/v2"
 	"helm.sh/helm/v4/pkg/provenance"
+	repo "helm.sh/helm/v4/pkg/repo/v1"
 
 	"github.com/trueup-gitops/trueup/internal/redact"
 	"github.com/trueup-gitops/trueup/internal/tree"
@@ -30,9 +29,8 @@ const maxIndexSize, maxProvenanceSize = 50 << 20, 1 << 20
 
 // helmRepository is one chart of a repository with an index.yaml.
 type helmRepository struct {
-	options  Options
-	base     *url.URL
-	versions *semver.Constraints
+	options Options
+	base    *url.URL
 
 	// releases is the chart's part of the index that had the tag etag, by version.
 	releases map[string]chartRelease
@@ -51,7 +49,7 @@ func (r chartRelease) revision() string {
 	return strings.TrimSuffix(r.Version+"@sha256:"+r.digest(), "@sha256:")
 }
 
-func newHelmRepository(options Options, versions *semver.Constraints) (*helmRepository, error) {
+func newHelmRepository(options Options) (*helmRepository, error) {
 	base, err := url.Parse(options.URL)
 	if err != nil || base.Host == "" || (base.Scheme != "https" && base.Scheme != "http") {
 		return nil, fmt.Errorf("--chart needs the https:// or oci:// URL of a Helm repository, not %s; for a chart in Git or a folder, give --path",
@@ -61,13 +59,30 @@ func newHelmRepository(options Options, versions *semver.Constraints) (*helmRepo
 		return nil, errors.New("--ref is for Git; choose the chart's version with --semver")
 	}
 	base.Path = strings.TrimSuffix(strings.TrimSuffix(base.Path, "index.yaml"), "/") + "/"
-	base.RawPath = ""
+	base.RawPath = strings.TrimSuffix(strings.TrimSuffix(base.RawPath, "index.yaml"), "/") + "/"
 	_, err = readGitKeys(options.VerifyKeys)
-	return &helmRepository{options: options, base: base, versions: versions}, err
+	return &helmRepository{options: options, base: base}, err
 }
 
 func (h *helmRepository) download(ctx context.Context, have string, out *tree.Writer) (string, error) {
-	return h.fetch(ctx, have, out, func() (string, error) { return highest(slices.Collect(maps.Keys(h.releases)), h.versions) })
+	return h.fetch(ctx, have, out, h.choose)
+}
+
+// choose returns the version that Helm would take.
+func (h *helmRepository) choose() (string, error) {
+	var versions repo.ChartVersions
+	for _, version := range slices.Sorted(maps.Keys(h.releases)) {
+		versions = append(versions, &repo.ChartVersion{Metadata: &chart.Metadata{Version: version}})
+	}
+	index := repo.IndexFile{Entries: map[string]repo.ChartVersions{h.options.Chart: versions}}
+	index.SortEntries()
+	chosen, err := index.Get(h.options.Chart, h.options.SemVer)
+	// Helm would take 1.0.0+b for 1.0.0+a, as a range ignores what follows the plus.
+	_, build, namesBuild := strings.Cut(h.options.SemVer, "+")
+	if err != nil || (namesBuild && !strings.ContainsAny(h.options.SemVer, "<>~^ ") && !strings.HasSuffix(chosen.Version, "+"+build)) {
+		return "", web.NoMatch(fmt.Sprintf("none of its %d versions matches --semver %q", len(versions), h.options.SemVer))
+	}
+	return chosen.Version, nil
 }
 
 func (h *helmRepository) downloadRevision(ctx context.Context, revision string, out *tree.Writer) error {
@@ -108,12 +123,42 @@ func (h *helmRepository) fetch(ctx context.Context, have string, out *tree.Write
 	if chosen.revision() == have {
 		return have, nil
 	}
+	if len(chosen.URLs) > 0 && strings.HasPrefix(chosen.URLs[0], "oci://") {
+		return chosen.revision(), h.pull(ctx, chosen, out)
+	}
 	packed, err := h.getPackage(ctx, client, chosen)
 	if err != nil {
 		return "", fmt.Errorf("%s %s: %w", h.options.Chart, version, err)
 	}
 	return chosen.revision(), unpackChart(out, bytes.NewReader(packed))
 }
+
+// pull gets a chart that the index has in a registry. That gets the repository's credentials only if it is on the same host.
+func (h *helmRepository) pull(ctx context.Context, release chartRelease, out *tree.Writer) error {
+	address, err := url.Parse(release.URLs[0])
+	switch {
+	case err != nil:
+		return errInvalidURL
+	case len(h.options.VerifyKeys) > 0:
+		return fmt.Errorf("%s is in a registry, where it has no .prov file; give --source %s and a cosign key", release.Version, redact.URLs(release.URLs[0]))
+	case !strings.ContainsAny(address.Path, ":@"):
+		address.Path += ":" + release.Version
+	}
+	address.Path = strings.ReplaceAll(address.Path, "+", "_")
+	options := Options{URL: address.String(), InsecureRegistry: h.options.InsecureRegistry, MaxSize: h.options.MaxSize}
+	if strings.EqualFold(address.Host, h.base.Host) {
+		options.AuthDir = h.options.AuthDir
+	}
+	registry, err := newOCI(options, nil)
+	if err != nil {
+		return err
+	}
+	defer registry.disconnect()
+	_, err = registry.download(ctx, "", out)
+	return err
+}
+
+var errInvalidURL = errors.New("its index has an invalid URL")
 
 // connect returns a client that logs in to the repository's own server alone. An index may name any other.
 func (h *helmRepository) connect(auth credentials) (*http.Client, func(), error) {
@@ -133,9 +178,10 @@ func (h *helmRepository) connect(auth credentials) (*http.Client, func(), error)
 
 // get returns no body if the file still has the tag etag.
 func (h *helmRepository) get(ctx context.Context, client *http.Client, reference, etag string, limit int64) (body []byte, newTag string, err error) {
-	address, err := h.base.Parse(reference)
-	if err != nil {
-		return nil, "", errors.New("its index has an invalid URL")
+	resolved, resolveErr := repo.ResolveReferenceURL(h.base.String(), reference)
+	address, err := url.Parse(resolved)
+	if resolveErr != nil || err != nil {
+		return nil, "", errInvalidURL
 	}
 	address.User = nil
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), nil)
@@ -191,8 +237,8 @@ func (h *helmRepository) readIndex(ctx context.Context, client *http.Client) err
 }
 
 func (h *helmRepository) getPackage(ctx context.Context, client *http.Client, release chartRelease) ([]byte, error) {
-	if len(release.URLs) == 0 || strings.HasPrefix(release.URLs[0], "oci://") {
-		return nil, fmt.Errorf("the index has no download for it; give --source %s", strings.Join(release.URLs, " or "))
+	if len(release.URLs) == 0 {
+		return nil, errors.New("the index has no download for it")
 	}
 	packed, _, err := h.get(ctx, client, release.URLs[0], "", h.options.MaxSize)
 	if err != nil {
@@ -208,40 +254,13 @@ func (h *helmRepository) getPackage(ctx context.Context, client *http.Client, re
 	if err != nil {
 		return nil, err
 	}
-	signed, _, err := h.get(ctx, client, release.URLs[0]+".prov", "", maxProvenanceSize)
+	file, query, _ := strings.Cut(release.URLs[0], "?")
+	signed, _, err := h.get(ctx, client, strings.TrimSuffix(file+".prov?"+query, "?"), "", maxProvenanceSize)
 	if err != nil {
 		return nil, fmt.Errorf("it is not signed: %w", err)
 	}
-	if _, err := (&provenance.Signatory{KeyRing: keys.pgp}).Verify(packed, signed, path.Base(release.URLs[0])); err != nil {
+	if _, err := (&provenance.Signatory{KeyRing: keys.pgp}).Verify(packed, signed, path.Base(file)); err != nil {
 		return nil, fmt.Errorf("it has no valid signature by a --verify-key: %w", err)
 	}
 	return packed, nil
-}
-
-// unpackChart writes a packaged chart without its top folder.
-func unpackChart(writer *tree.Writer, packed io.Reader) error {
-	files, err := archive.LoadArchiveFiles(packed)
-	if err != nil {
-		return fmt.Errorf("it is not a packaged chart: %w", err)
-	}
-	for _, file := range files {
-		if file.Name == ignore.HelmIgnore { // Packaging has seen to that, and it would now apply to the dependencies too.
-			continue
-		}
-		if err := writer.File(file.Name, int64(len(file.Data)), bytes.NewReader(file.Data)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// inRegistry returns the options for the artifact of a chart in an OCI repository of charts.
-func inRegistry(options Options) Options {
-	options.URL = strings.TrimRight(options.URL, "/") + "/" + options.Chart
-	options.Chart = ""
-	if _, err := semver.StrictNewVersion(options.SemVer); err == nil {
-		options.URL += ":" + strings.ReplaceAll(options.SemVer, "+", "_")
-		options.SemVer = ""
-	}
-	return options
 }

@@ -88,7 +88,7 @@ func New(options Options) (Source, error) {
 	var err error
 	switch {
 	case options.Chart != "":
-		from, err = newHelmRepository(options, versions)
+		from, err = newHelmRepository(options)
 	case strings.HasPrefix(options.URL, "oci://"):
 		from, err = newOCI(options, versions)
 	case strings.Contains(options.URL, "://") || scpLike.MatchString(options.URL):

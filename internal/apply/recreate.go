@@ -179,8 +179,15 @@ func (w *planning) growsUnbound() bool {
 // immutable replaces the server's message, which would quote the whole of a pod template.
 func (w *planning) immutable(refusal error, remedy string) error {
 	refused := slices.Compact(apierror.Of(refusal).Fields)
-	return fmt.Errorf("%s is immutable and differs from the source%s; %s", strings.Join(refused, ", "), w.differencesWithin(refused), remedy)
+	return fmt.Errorf("%s %w%s; %s", strings.Join(refused, ", "), ErrImmutable, w.differencesWithin(refused), remedy)
 }
+
+var (
+	// ErrImmutable means that the object would have to be deleted before its manifest can be applied.
+	ErrImmutable = errors.New("is immutable and differs from the source")
+	// ErrLingering means that time ran out after the delete, and before the create was tried.
+	ErrLingering = errors.New("deleted to be recreated, but still held by finalizers")
+)
 
 // differencesWithin narrows down a refusal that names no more than, say, .spec.
 func (w *planning) differencesWithin(refused []string) string {
@@ -221,15 +228,18 @@ func (w *planning) withoutHeldAddresses() *unstructured.Unstructured {
 
 // awaitGone returns once the name of the deleted object is free.
 func (p *Planner) awaitGone(ctx context.Context, plan *Plan) error {
+	var finalizers []string
 	for {
 		found, err := p.Cluster.GetMetadata(ctx, plan.ref)
 		switch {
+		case ctx.Err() != nil && finalizers != nil:
+			return fmt.Errorf("%w %v", ErrLingering, finalizers)
 		case err != nil || found == nil:
 			return err
 		case found.GetUID() != plan.meant.uid:
 			return ErrStale
-		case cluster.Sleep(ctx, 200*time.Millisecond) != nil:
-			return fmt.Errorf("deleted to be recreated, but still held by finalizers %v", found.GetFinalizers())
 		}
+		finalizers = append([]string{}, found.GetFinalizers()...)
+		_ = cluster.Sleep(ctx, 200*time.Millisecond) // The next request fails if the time is up.
 	}
 }

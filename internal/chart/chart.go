@@ -1,13 +1,15 @@
-// Package chart renders Helm charts with Helm's own engine. It tells which values differ from one render to the
-// next, and which objects hold a secret.
+// Package chart renders Helm charts with Helm's own engine. Open and Render are the program's side. The templates run in a
+// worker, whose work begins in worker.go.
 package chart
 
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -25,17 +27,31 @@ import (
 type Chart struct {
 	// Version is what templates see. Flux adds to the one in Chart.yaml.
 	Name, Version string
-	// Damage has the templates that are empty.
+	// Dir is its folder in the source, and Files has what is in that, by names within it.
+	Dir   string
+	Files map[string][]byte
+	// Damage has the templates that are empty, and the submodules that are missing.
 	Damage []object.Damage
+	// Defaults says of each values.yaml in the source whether it has content.
+	Defaults map[string]bool
 
-	dir string
-	// files are kept in place of Helm's chart, which a render changes.
-	files map[string][]byte
+	// size is that of the files, with the packaged dependencies unpacked.
+	size int
 }
 
 // Open reads the chart in the folder that at names, and gets the dependencies that it lacks.
 func Open(ctx context.Context, at render.Options, dependencies Dependencies) (*Chart, error) {
-	return open(ctx, at, dependencies, 0)
+	c, err := open(ctx, at, dependencies, 0)
+	if err != nil {
+		return nil, err
+	}
+	// The objects of a dependency are recorded under charts/ and its name or alias, wherever its files are.
+	for i, damage := range c.Damage {
+		if at := strings.LastIndex(damage.Name, "/templates/"); at >= 0 && !strings.HasPrefix(damage.Name, c.file("templates")+"/") {
+			c.Damage[i].RecordedAs = object.FilePattern{Prefix: c.file("charts") + "/", Suffix: damage.Name[at:]}
+		}
+	}
+	return c, nil
 }
 
 func open(ctx context.Context, at render.Options, dependencies Dependencies, depth int) (*Chart, error) {
@@ -43,8 +59,17 @@ func open(ctx context.Context, at render.Options, dependencies Dependencies, dep
 	if err != nil {
 		return nil, err
 	}
-	c := &Chart{Damage: read.Damage, dir: read.Dir, files: read.Content}
-	loaded, err := c.load()
+	c := &Chart{Damage: read.Damage, Dir: read.Dir, Files: read.Content, Defaults: map[string]bool{}}
+	for name, text := range c.Files {
+		if !defaultsFile.MatchString(name) {
+			continue
+		}
+		c.Defaults[c.file(name)] = !render.IsBlank(text)
+		if err := errors.Join(checkNoErrorPage(c.file(name), text), checkAliases(c.file(name), text)); err != nil {
+			return nil, err
+		}
+	}
+	loaded, err := c.outline()
 	if err != nil {
 		return nil, err
 	}
@@ -56,14 +81,23 @@ func open(ctx context.Context, at render.Options, dependencies Dependencies, dep
 	return c, c.complete(ctx, loaded, at, dependencies, depth)
 }
 
-func (c *Chart) load() (*helmchart.Chart, error) {
+var defaultsFile = regexp.MustCompile(`^(charts/[^/]+/)*values\.yaml$`)
+
+func (c *Chart) load(content map[string][]byte) (*helmchart.Chart, error) {
 	var files []*archive.BufferedFile
-	for _, name := range slices.Sorted(maps.Keys(c.files)) {
-		files = append(files, &archive.BufferedFile{Name: name, Data: c.files[name]})
+	for _, name := range slices.Sorted(maps.Keys(content)) {
+		files = append(files, &archive.BufferedFile{Name: name, Data: content[name]})
 	}
 	loaded, err := loader.LoadFiles(files)
 	if err != nil {
-		return nil, fmt.Errorf("the chart in %s: %s", c.dir, oneLine(err.Error()))
+		for _, file := range files {
+			if defaultsFile.MatchString(file.Name) {
+				if _, err := readValues(c.file(file.Name), file.Data); err != nil {
+					return nil, err
+				}
+			}
+		}
+		return nil, fmt.Errorf("the chart in %s: %s", c.Dir, oneLine(err.Error()))
 	}
 	if c.Version != "" {
 		loaded.Metadata.Version = c.Version
@@ -72,37 +106,38 @@ func (c *Chart) load() (*helmchart.Chart, error) {
 }
 
 // Digest covers the names and content of the chart's files, and those of its dependencies.
-func (c *Chart) Digest() string { return render.DigestOfFiles(c.files) }
+func (c *Chart) Digest() string { return render.DigestOfFiles(c.Files) }
 
 // file returns where one of the chart's files is in the source.
-func (c *Chart) file(name string) string { return path.Join(c.dir, name) }
+func (c *Chart) file(name string) string { return path.Join(c.Dir, name) }
 
 // Matches reports whether the chart has these files and default values, as a release's record keeps them.
 func (c *Chart) Matches(files map[string][]byte, defaults map[string]any) bool {
-	loaded, err := c.load()
-	if err != nil {
-		return false
-	}
-	for _, file := range slices.Concat(loaded.Templates, loaded.Files) {
+	for name, data := range c.Files {
 		// Templates are read as text. An archive has no .helmignore here, and source-controller leaves some files out.
-		stored, has := files[file.Name]
-		isTemplate := strings.HasPrefix(file.Name, "templates/")
-		if (has || isTemplate) && !bytes.Equal(bytes.ReplaceAll(document.Decode(stored), []byte("\r"), nil), bytes.ReplaceAll(file.Data, []byte("\r"), nil)) {
+		stored, has := files[name]
+		isTemplate := strings.HasPrefix(name, "templates/")
+		if (has || isTemplate) && !bytes.Equal(bytes.ReplaceAll(document.Decode(stored), []byte("\r"), nil), bytes.ReplaceAll(data, []byte("\r"), nil)) {
 			return false
 		}
 	}
 	for name := range files {
-		if _, has := c.files[name]; !has && strings.HasPrefix(name, "templates/") {
+		if _, has := c.Files[name]; !has && strings.HasPrefix(name, "templates/") {
 			return false
 		}
 	}
+	loaded, err := c.outline()
+	own, valuesErr := readValues("values.yaml", c.Files["values.yaml"])
+	if err != nil || valuesErr != nil {
+		return false
+	}
 	// Helm adds the values of dependencies to the chart's own.
-	return len(loaded.Dependencies()) > 0 || len(defaults)+len(loaded.Values) == 0 || object.Digest(defaults) == object.Digest(loaded.Values)
+	return len(loaded.Dependencies()) > 0 || len(defaults)+len(own) == 0 || object.Digest(defaults) == object.Digest(own)
 }
 
 // SetDefaults replaces values.yaml.
 func (c *Chart) SetDefaults(values Values) (err error) {
-	c.files["values.yaml"], err = yaml.Marshal(values.Tree)
+	c.Files["values.yaml"], err = yaml.Marshal(values.Tree)
 	return err
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -52,8 +53,15 @@ func (c *Chart) complete(ctx context.Context, loaded *helmchart.Chart, at render
 			return fmt.Errorf("%s: the dependency %s: %w", c.file("Chart.yaml"), wanted.Name, err)
 		}
 		have[found.Name] = append(have[found.Name], found.Version)
-		for name, content := range found.files {
-			c.files[fmt.Sprintf("charts/%s-%d/%s", path.Base(found.Name), i, name)] = content
+		if err := c.grow(found.size); err != nil {
+			return err
+		}
+		for name, content := range found.Files {
+			c.Files[fmt.Sprintf("charts/%s-%d/%s", path.Base(found.Name), i, name)] = content
+		}
+		if strings.HasPrefix(wanted.Repository, "file://") { // What is fetched is as its makers packaged it.
+			c.Damage = append(c.Damage, found.Damage...)
+			maps.Copy(c.Defaults, found.Defaults)
 		}
 	}
 	return nil
@@ -74,7 +82,7 @@ func (c *Chart) get(ctx context.Context, wanted *helmchart.Dependency, lock *hel
 	case scheme != "oci" && scheme != "https" && scheme != "http":
 		return nil, errors.New("it is not in charts/, and its repository is no URL; write the URL, or run helm dependency build")
 	}
-	version, err := pinned(wanted, lock, how.Unpinned)
+	version, err := pinnedVersion(wanted, lock, how.Unpinned)
 	if err != nil {
 		return nil, err
 	}
@@ -94,12 +102,12 @@ func (c *Chart) get(ctx context.Context, wanted *helmchart.Dependency, lock *hel
 	return found, chartErr
 }
 
-// pinned returns the version to fetch. Without a pin, the same commit would deploy something else another day.
-func pinned(wanted *helmchart.Dependency, lock *helmchart.Lock, allowRange bool) (string, error) {
+// pinnedVersion returns the version to fetch. Without a pin, the same commit would deploy something else another day.
+func pinnedVersion(wanted *helmchart.Dependency, lock *helmchart.Lock, allowRange bool) (string, error) {
 	const remedy = "run helm dependency update, and commit Chart.lock"
 	if lock != nil {
 		for _, locked := range lock.Dependencies {
-			if locked != nil && locked.Name == wanted.Name && locked.Repository == wanted.Repository && fits(wanted, locked.Version) {
+			if locked != nil && locked.Name == wanted.Name && isSameURL(locked.Repository, wanted.Repository) && fits(wanted, locked.Version) {
 				return locked.Version, nil
 			}
 		}
@@ -109,4 +117,8 @@ func pinned(wanted *helmchart.Dependency, lock *helmchart.Lock, allowRange bool)
 		return "", errors.New("nothing pins its version; " + remedy)
 	}
 	return wanted.Version, nil
+}
+
+func isSameURL(one, other string) bool {
+	return strings.TrimRight(one, "/") == strings.TrimRight(other, "/")
 }

@@ -1,153 +1,97 @@
 package chart
 
 import (
-	"context"
-	"encoding/base64"
 	"errors"
-	"path"
 
-	"helm.sh/helm/v4/pkg/chart/common"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/version"
 
-	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/generated"
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/secrecy"
 )
 
 // lookups is the cluster as one rendering sees it. Each question is asked once, so that all its runs get one answer.
 type lookups struct {
-	client  *cluster.Client
-	version *version.Info
-	found   map[lookupKey]map[string]any
-	// lookedUp has the objects that the real run was given, by name or in a list.
-	lookedUp map[object.ID]bool
-	// secrets has the values of the Secrets that were read.
-	secrets []string
-	fault   error
+	ask     func(question) answer
+	release Release
+	answers map[question]answer
+	// named has the objects that templates asked for by name, and found those that they were given, also in a list.
+	named, found map[object.ID]bool
+	// secrets has the values of the Secrets that templates were given.
+	secrets map[string]bool
+	// failed is set once a template has met an error, and fault is the first that anything else met.
+	failed bool
+	fault  error
 }
 
-func newLookups(client *cluster.Client) *lookups {
-	return &lookups{client: client, found: map[lookupKey]map[string]any{}, lookedUp: map[object.ID]bool{}}
+func newLookups(ask func(question) answer, release Release) *lookups {
+	return &lookups{
+		ask: ask, release: release, answers: map[question]answer{},
+		named: map[object.ID]bool{}, found: map[object.ID]bool{}, secrets: map[string]bool{},
+	}
 }
 
-type lookupKey struct{ apiVersion, kind, namespace, name string }
-
-func (k lookupKey) gvk() schema.GroupVersionKind {
-	return schema.FromAPIVersionAndKind(k.apiVersion, k.kind)
+func (l *lookups) get(q question) (map[string]any, error) {
+	if _, asked := l.answers[q]; !asked {
+		l.answers[q] = l.ask(q)
+	}
+	if fault := l.answers[q].Fault; fault != "" {
+		return nil, errors.New(fault)
+	}
+	return l.answers[q].Found, nil
 }
 
-// capabilities has the chart's own crds/ too, as Helm installs those first.
-func (l *lookups) capabilities(ctx context.Context, definitions []Object) (*common.Capabilities, error) {
-	if l.version == nil {
-		if l.version, l.fault = l.client.Version(ctx); l.fault != nil {
-			return nil, l.fault
-		}
+// live returns an object as the cluster has it, or nil. After an error the whole rendering fails.
+func (l *lookups) live(apiVersion string, id object.ID) *unstructured.Unstructured {
+	found, err := l.get(question{APIVersion: apiVersion, Kind: id.Kind, Namespace: id.Namespace, Name: id.Name})
+	if l.fault == nil {
+		l.fault = err
 	}
-	kinds := l.client.Served()
-	for _, crd := range definitions {
-		kind, defined := object.DefinedBy(crd.Unstructured)
-		for _, served := range defined.Versions {
-			kinds = append(kinds, kind.WithVersion(served))
-		}
+	if len(found) == 0 {
+		return nil
 	}
-	capabilities := &common.Capabilities{
-		KubeVersion: common.KubeVersion{Version: l.version.GitVersion, Major: l.version.Major, Minor: l.version.Minor},
-		HelmVersion: common.DefaultCapabilities.HelmVersion,
-	}
-	for _, kind := range kinds {
-		groupVersion := kind.GroupVersion().String()
-		if !capabilities.APIVersions.Has(groupVersion) {
-			capabilities.APIVersions = append(capabilities.APIVersions, groupVersion)
-		}
-		capabilities.APIVersions = append(capabilities.APIVersions, path.Join(groupVersion, kind.Kind))
-	}
-	return capabilities, nil
+	return &unstructured.Unstructured{Object: found}
 }
 
-func (l *lookups) lookUp(ctx context.Context, key lookupKey, v variant) (map[string]any, error) {
-	if _, asked := l.found[key]; !asked {
-		found, err := l.read(ctx, key)
-		if err != nil {
-			l.fault = err
-			return nil, err
-		}
-		l.found[key] = found
+// lookUp is the template function.
+func (l *lookups) lookUp(q question, v variant) (map[string]any, error) {
+	found, err := l.get(q)
+	if err != nil {
+		l.failed = true
+		return nil, err
 	}
-	if !v.probe {
-		l.noteLookedUp(key, l.found[key])
+	id := l.release.Locate(q.id())
+	if assumed, isAssumed := v.assumed[id]; isAssumed {
+		found = assumed
+	} else if generated.HoldsData(id) && v.hides != nil && v.hides(id) {
+		found = map[string]any{}
 	}
-	if v.hidden[key.id()] {
-		return map[string]any{}, nil
-	}
-	found := runtime.DeepCopyJSON(l.found[key]) // A template may change what it gets.
-	if v.decoy && key.gvk().GroupKind() == object.Secret {
-		disguiseSecret(found)
+	found = runtime.DeepCopyJSON(found) // A template may change what it gets.
+	if !v.decoy {
+		l.note(q, found)
+	} else if id.GroupKind() == object.Secret {
+		secrecy.DisguiseSecret(found)
 	}
 	return found, nil
 }
 
-// noteLookedUp takes the namespace from the answer, as a template may give one for a kind that has none.
-func (l *lookups) noteLookedUp(key lookupKey, answer map[string]any) {
+// note takes the namespace from the answer, as a template may give one for a kind that has none.
+func (l *lookups) note(q question, answer map[string]any) {
 	items := []any{answer}
-	if key.name == "" {
+	if q.Name == "" {
 		items, _ = answer["items"].([]any)
+	} else {
+		l.named[l.release.Locate(q.id())] = true
 	}
 	for _, item := range items {
 		content, _ := item.(map[string]any)
-		if u := (unstructured.Unstructured{Object: content}); u.GetName() != "" {
-			l.lookedUp[object.ID{Group: key.gvk().Group, Kind: key.kind, Namespace: u.GetNamespace(), Name: u.GetName()}] = true
+		u := &unstructured.Unstructured{Object: content}
+		if u.GetName() != "" {
+			l.found[l.release.Locate(object.ID{Group: q.gvk().Group, Kind: q.Kind, Namespace: u.GetNamespace(), Name: u.GetName()})] = true
 		}
-	}
-}
-
-func (k lookupKey) id() object.ID {
-	return object.ID{Group: k.gvk().Group, Kind: k.kind, Namespace: k.namespace, Name: k.name}
-}
-
-func (l *lookups) read(ctx context.Context, key lookupKey) (map[string]any, error) {
-	resource, err := l.client.Resource(key.gvk())
-	if errors.Is(err, cluster.ErrUnknownKind) {
-		return map[string]any{}, nil
-	} else if err != nil {
-		return nil, err
-	}
-	ref := cluster.Ref{Resource: resource, Name: key.name}
-	if resource.Namespaced {
-		ref.Namespace = key.namespace
-	}
-	if key.name == "" {
-		items := []any{}
-		_, err := l.client.List(ctx, cluster.Query{Ref: ref}, func(u *unstructured.Unstructured, _ cluster.Item) { items = append(items, l.take(u)) })
-		return map[string]any{"apiVersion": key.apiVersion, "kind": key.kind + "List", "items": items}, err
-	}
-	u, err := l.client.Get(ctx, ref)
-	if u == nil {
-		return map[string]any{}, err
-	}
-	return l.take(u), nil
-}
-
-func (l *lookups) take(u *unstructured.Unstructured) map[string]any {
-	if object.IDOf(u).GroupKind() == object.Secret {
-		l.secrets = append(l.secrets, valuesOf(u)...)
-		unstructured.RemoveNestedField(u.Object, "metadata", "annotations", object.LastAppliedKey) // It has the values too.
-	}
-	return u.Object
-}
-
-// disguiseSecret takes a Secret, or a list of them.
-func disguiseSecret(secret map[string]any) {
-	items, _ := secret["items"].([]any)
-	for _, item := range items {
-		listed, _ := item.(map[string]any)
-		disguiseSecret(listed)
-	}
-	data, _ := secret["data"].(map[string]any)
-	for key, value := range data {
-		encoded, _ := value.(string)
-		plain, _ := base64.StdEncoding.DecodeString(encoded)
-		data[key] = base64.StdEncoding.EncodeToString([]byte(disguise(string(plain))))
+		for _, secret := range secrecy.HeldBy(u) {
+			l.secrets[secret] = true
+		}
 	}
 }

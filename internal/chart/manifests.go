@@ -1,83 +1,100 @@
 package chart
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/trueup-gitops/trueup/internal/field"
+	releaseutil "helm.sh/helm/v4/pkg/release/v1/util"
+
+	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/render"
 )
 
-const namePointer = "/metadata/name"
+// HookOrder is the order of kinds in which Helm runs the hooks of one weight and name.
+var HookOrder = []string(releaseutil.InstallOrder)
 
-// Manifests makes a source's manifests of rendered objects. The same chart and values give the same digests.
-func (c *Chart) Manifests(objects []Object, options render.Options) (render.Result, error) {
-	result := render.Result{Damage: c.Damage}
+// Manifests makes a source's manifests of a rendering. It completes the rendering's Memory and Kept.
+func (r *Rendered) Manifests(release Release, options render.Options, aliases map[string]string, crds CRDPolicy) (render.Result, error) {
+	result := render.Result{Warnings: r.Warnings}
 	var faults []error
-	for _, o := range objects {
-		if err := o.settleName(); err != nil {
-			faults = append(faults, err)
+	var all []*object.Manifest
+	for _, o := range r.Objects {
+		if hook := o.Meta().Hook(); o.Meta().IdleHook() != "" && hook.Helm {
+			r.Kept[release.Locate(object.IDOf(o.Unstructured))] = "kept, as the chart now has it as a hook for " + hook.Events
 			continue
 		}
-		steady := o.steadyDigest()
-		manifest, warnings, err := options.Object(o.Unstructured, o.File, o.Sensitive)
+		manifest, warnings, err := options.Object(o.Unstructured, o.File, o.Secrecy)
 		result.Warnings = append(result.Warnings, warnings...)
 		if manifest == nil {
 			faults = append(faults, err)
 			continue
 		}
+		manifest.Unforeseeable = o.Unforeseeable
 		manifest.InChartCRDs = o.InCRDs
-		if len(o.Volatile) > 0 {
-			manifest.Digest = steady
-			manifest.Volatile = o.appliedPointers()
-			result.Warnings = append(result.Warnings, fmt.Sprintf("%s: %s: %s differs from one render to the next, so it is set once and then stays",
-				o.File, manifest.ID, object.Few(manifest.Volatile)))
+		manifest.NeverPruned = o.InCRDs
+		manifest.CreateOnly = o.InCRDs && crds != UpdateCRDs
+		r.alias(manifest, o.FormerDigest, aliases)
+		all = append(all, manifest)
+	}
+	byID := map[object.ID][]*object.Manifest{}
+	for _, m := range all {
+		byID[release.Locate(m.ID)] = append(byID[release.Locate(m.ID)], m)
+	}
+	for _, m := range all {
+		if twins := byID[release.Locate(m.ID)]; twins[0] == m {
+			chosen, warning, err := oneOf(twins, release)
+			result.Manifests = append(result.Manifests, chosen)
+			result.Warnings = append(result.Warnings, warning...)
+			faults = append(faults, err)
 		}
-		result.Manifests = append(result.Manifests, manifest)
 	}
 	return result, errors.Join(faults...)
 }
 
-// steadyDigest covers all but the volatile values.
-func (o *Object) steadyDigest() string {
-	if len(o.Volatile) == 0 {
-		return ""
+// alias gives a manifest the digest that the inventory has had for it, for as long as the manifest stays the same.
+func (r *Rendered) alias(manifest *object.Manifest, former string, aliases map[string]string) {
+	if former == "" {
+		former = aliases[manifest.Digest]
 	}
-	steady := o.DeepCopy().Object
-	for _, pointer := range o.Volatile {
-		if path := pathOf(pointer, steady); path != nil {
-			field.Set(steady, path, "")
-		}
+	if former == "" {
+		return
 	}
-	return object.Digest(steady)
+	if r.Memory.Aliases == nil {
+		r.Memory.Aliases = map[string]string{}
+	}
+	r.Memory.Aliases[manifest.Digest] = former
+	manifest.Digest = former
 }
 
-// settleName replaces a random name, under which every run would create another object.
-func (o *Object) settleName() error {
-	if !slices.Contains(o.Volatile, namePointer) {
-		return nil
+// oneOf returns the manifest that counts, of those that a chart has for one object. Under Helm the last one wins.
+func oneOf(twins []*object.Manifest, release Release) (chosen *object.Manifest, warnings []string, err error) {
+	if len(twins) == 1 {
+		return twins[0], nil, nil
 	}
-	if o.Meta().Hook() == nil && !object.RunsOnce(object.IDOf(o.Unstructured).GroupKind()) {
-		return fmt.Errorf("%s: the name of its %s differs from one render to the next; set the value that it is made from", o.File, o.GetKind())
+	phases := func(m *object.Manifest) []object.Phase { return m.Hook().PhasesOf(!release.Upgrade) }
+	ordinary := list.Where(twins, func(m *object.Manifest) bool { return m.Hook() == nil })
+	running := list.Where(twins, func(m *object.Manifest) bool { return m.Hook() != nil && len(phases(m)) > 0 })
+	candidates := twins
+	if len(ordinary) > 0 {
+		candidates = ordinary
+	} else if len(running) > 0 {
+		candidates = running
 	}
-	// Such a name is commonly a fixed one, a hyphen and the random part.
-	fixed := cmp.Or(o.GetName()[:max(0, strings.LastIndex(o.GetName(), "-"))], strings.ToLower(o.GetKind()))
-	o.SetName(fixed + "-" + o.steadyDigest()[:5])
-	o.Volatile = slices.DeleteFunc(o.Volatile, func(pointer string) bool { return pointer == namePointer })
-	return nil
-}
-
-// appliedPointers returns Volatile for the manifest, in which a Secret has only data.
-func (o *Object) appliedPointers() []string {
-	pointers := slices.Clone(o.Volatile)
-	for i, pointer := range pointers {
-		if key, folded := strings.CutPrefix(pointer, "/stringData/"); folded && o.GetKind() == object.Secret.Kind {
-			pointers[i] = "/data/" + key
+	chosen = candidates[len(candidates)-1]
+	others := list.Where(candidates, func(m *object.Manifest) bool { return m.Digest != chosen.Digest && !m.InChartCRDs })
+	if len(others) > 0 && len(ordinary)+len(running) > 0 {
+		warnings = []string{fmt.Sprintf("%s: %s is also defined in %s; as in Helm, the last one counts", chosen.Origin, chosen.ID, others[0].Origin)}
+	}
+	for _, hook := range running {
+		switch {
+		case hook.Digest == chosen.Digest:
+		case object.RunsOnce(hook.GroupKind()):
+			err = fmt.Errorf("%s: %s is defined twice, also at %s, and both would have to run; give one another name", chosen.Origin, chosen.ID, hook.Origin)
+		case len(ordinary) > 0 && slices.Contains(phases(hook), object.PreSync):
+			chosen.Early = hook.Hook() // The hook stands in for the object, so that another hook can use it.
 		}
 	}
-	return pointers
+	return chosen, warnings, err
 }

@@ -24,9 +24,22 @@ type Object struct {
 	File string
 	// InCRDs is set if that is in crds/.
 	InCRDs bool
-	// Volatile has the JSON pointers of the values that differ between two renders.
-	Volatile  []string
-	Sensitive bool
+	// Volatile has the JSON pointers of the values that Helm would generate anew, if another program deploys the chart.
+	Volatile []string
+	// Unforeseeable has the texts that were generated just now.
+	Unforeseeable []string
+	// FormerDigest is the one that the manifest has in an inventory with no release, if that is not its true one.
+	FormerDigest string
+	object.Secrecy
+}
+
+// Contents returns the objects alone.
+func Contents(objects []Object) []*unstructured.Unstructured {
+	contents := make([]*unstructured.Unstructured, len(objects))
+	for i, o := range objects {
+		contents[i] = o.Unstructured
+	}
+	return contents
 }
 
 // Meta returns the object's labels and annotations.
@@ -36,7 +49,7 @@ func (o Object) Meta() object.Meta {
 
 var sourceComment = regexp.MustCompile(`(?m)^# Source: (.+)$`)
 
-// Parse reads rendered text as Helm does, which is more lenient than trueup is with a source.
+// Parse reads a release's manifest, or a file of crds/, as Helm does, which is more lenient than trueup is with a source.
 func Parse(text string) ([]Object, error) {
 	var objects []Object
 	documents := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
@@ -49,8 +62,8 @@ func Parse(text string) ([]Object, error) {
 		if err == nil {
 			found, err = objectsIn(document)
 		}
-		if err != nil { // The parser's message may quote a value.
-			return nil, fmt.Errorf("document %d of its manifest is no Kubernetes object%s", number, causeOf(err))
+		if err != nil {
+			return nil, errNoObject(number, err)
 		}
 		file := ""
 		if match := sourceComment.FindSubmatch(document); match != nil {
@@ -63,6 +76,13 @@ func Parse(text string) ([]Object, error) {
 }
 
 var errNameless = errors.New("its kind or name is missing, or is no string")
+
+// errNoObject leaves the parser's message out, as that may quote a value.
+func errNoObject(number int, err error) error {
+	return fmt.Errorf("document %d of its manifest is no Kubernetes object%s", number, causeOf(err))
+}
+
+var yamlLine = regexp.MustCompile(`line (\d+)`)
 
 func causeOf(err error) string {
 	if errors.Is(err, errNameless) {

@@ -1,36 +1,36 @@
 package chart
 
 import (
-	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"helm.sh/helm/v4/pkg/chart/common"
+
+	"github.com/trueup-gitops/trueup/internal/generated"
 )
 
 // checkUnavailableAPIs fails if the chart asks whether the cluster has an API that is down. The answer would be no, and
 // the objects under that condition would be pruned.
-func (r *rendering) checkUnavailableAPIs(ctx context.Context) error {
-	_, groups := r.cluster.client.Stored()
-	if len(groups) == 0 {
+func (r *rendering) checkUnavailableAPIs() error {
+	if len(r.Cluster.Unavailable) == 0 {
 		return nil
 	}
-	_, err := r.run(ctx, variant{probe: true, unavailable: groups})
-	r.cluster.fault = nil // The real run meets any other fault again.
-	if err == nil {
-		return nil
-	}
-	for _, group := range groups {
-		if down := errUnavailable(group); strings.Contains(err.Error(), down.Error()) { // Helm keeps only the text of an error.
-			return fmt.Errorf("what the chart %s asks about the cluster %w: %w", r.chart.Name, ErrFetch, down)
+	_, _, err := generated.Draw(r.templates(variant{strict: true}))
+	r.cluster.failed = false // The real run meets any other fault again.
+	for _, group := range r.Cluster.Unavailable {
+		if down := errGroupDown(group); err != nil && strings.Contains(err.Error(), down.Error()) { // Helm keeps only the text of an error.
+			return down
 		}
 	}
 	return nil
 }
 
-func errUnavailable(group string) error {
-	return fmt.Errorf("the API group %s is unavailable; see kubectl get apiservices", group)
+var errUnavailable = errors.New("is unavailable")
+
+func errGroupDown(group string) error {
+	return fmt.Errorf("the API group %s %w; see kubectl get apiservices", group, errUnavailable)
 }
 
 // strictCapabilities is .Capabilities with an APIVersions.Has that can fail.
@@ -59,7 +59,7 @@ func (v strictVersions) Has(apiVersion string) (bool, error) {
 		return true, nil
 	}
 	if group, _, _ := strings.Cut(apiVersion, "/"); slices.Contains(v, unavailableMark+group) {
-		return false, errUnavailable(group)
+		return false, errGroupDown(group)
 	}
 	return false, nil
 }

@@ -43,14 +43,15 @@ func (l Limit) allows(count, of int) bool {
 type Departure struct {
 	Going []object.ID
 	// Size is how many objects the set has before it.
-	Size   int
-	Origin inventory.Origin
-	Stored inventory.Revisions
-	Limit  Limit
+	Size     int
+	Revision string
+	Origin   inventory.Origin
+	Stored   inventory.Revisions
+	Limit    Limit
 }
 
 // CheckLimit refuses a revision that would prune more than the limit or, without one, more than half of a set that came
-// from another source or path.
+// from another source, path or release.
 func CheckLimit(d Departure) error {
 	if len(d.Going) == 0 {
 		return nil
@@ -65,10 +66,15 @@ func CheckLimit(d Departure) error {
 		return fmt.Errorf("%s, which is more than --max-prune %s; nothing is written; "+
 			"check the source, and raise the limit if that is meant", wouldPrune(d.Size), d.Limit.text)
 	}
-	for _, was := range []inventory.Former{{Origin: d.Stored.Origin, Objects: d.Size}, d.Stored.Former} {
+	stored := d.Stored.Origin
+	// An earlier trueup did not record the release's name. If the revision is the same, a flag such as that has changed.
+	if d.Stored.Content == "" && d.Stored.Revision == d.Revision && d.Origin.ReleaseName != "" {
+		stored.ReleaseName = "(not recorded)"
+	}
+	for _, was := range []inventory.Former{{Origin: stored, Objects: d.Size}, d.Stored.Former} {
 		if d.Origin.Replaces(was.Origin) && 2*len(d.Going) > was.Objects {
 			return fmt.Errorf("the set was deployed from %s, but this run has %s, and %s; nothing is written; check --source, --path and --name, "+
-				"and give --max-prune if the change is meant", was.Origin, d.Origin, wouldPrune(was.Objects))
+				"and for a chart --release-name, and give --max-prune if the change is meant", was.Origin, d.Origin, wouldPrune(was.Objects))
 		}
 	}
 	return nil
@@ -101,5 +107,5 @@ func cameFrom(record inventory.Record, damage object.Damage) bool {
 	case record.Cluttered && damage.Partial: // The file had such a document before.
 		return false
 	}
-	return record.File == damage.Name || strings.HasPrefix(record.File, damage.Name+"/")
+	return record.File == damage.Name || strings.HasPrefix(record.File, damage.Name+"/") || damage.RecordedAs.Matches(record.File)
 }

@@ -100,7 +100,7 @@ func screenLive(s Subject) (Screening, error) {
 	switch {
 	case s.Manifest.Is(object.FluxSSAKey, "ifnotpresent"):
 		return Screening{Untouchable, "it exists, and the manifest has " + object.FluxSSAKey + ": IfNotPresent"}, nil
-	case s.Manifest.InChartCRDs:
+	case s.Manifest.CreateOnly:
 		return Screening{Untouchable, "it exists, and as in Helm, crds/ is only for creating"}, nil
 	case s.Rival != "" && !s.Deploys:
 		return Screening{Untouchable, "it belongs to " + s.Rival}, nil

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/trueup-gitops/trueup/internal/chart"
+	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/render"
 )
@@ -17,14 +19,16 @@ type openChart struct {
 	values   chart.Values
 	options  render.Options
 	warnings []string
+	// last is its latest rendering, unless that has become outdated.
+	last *chartRendering
 }
 
 // read fills in a rendering from the files of its revision.
 func (s *Source) read(ctx context.Context, options render.Options, into *rendering) (err error) {
 	isChart := options.IsChart()
 	switch {
-	case !isChart && len(s.Chart.ValuesFiles)+len(s.Chart.Set) > 0:
-		return fmt.Errorf("--values and --set are for a chart, and --path %s has no Chart.yaml, or a kustomization beside it", options.Path)
+	case !isChart && s.Chart.FlagGiven() != "":
+		return fmt.Errorf("%s is for a chart, and --path %s has no Chart.yaml, or a kustomization beside it", s.Chart.FlagGiven(), options.Path)
 	case !isChart:
 		into.result, err = render.Render(ctx, options)
 		into.inputs = s.digestOfInputs(options, into.result.Inputs)
@@ -41,6 +45,7 @@ func (s *Source) read(ctx context.Context, options render.Options, into *renderi
 	}
 	opened.options.Files = nil // The chart has been read, and the files are about to be closed.
 	into.chart = opened
+	into.origin.ReleaseName = s.Chart.ReleaseName
 	into.inputs = s.digestOfInputs(options, opened.Digest(), opened.values.Tree, s.Chart.ReleaseName)
 	return nil
 }
@@ -59,23 +64,28 @@ func (s *Source) unlessEmpty(result render.Result, err error) error {
 	return err
 }
 
-// renderChart renders a revision's chart, once. It is always an installation, so that a second run changes nothing.
-func (s *Source) renderChart(ctx context.Context, r *rendering) error {
-	if r.chart == nil {
-		return nil
+// valuesFiles says of each of the chart's values files whether it has content.
+func (c *openChart) valuesFiles() map[string]bool {
+	files := maps.Clone(c.Defaults)
+	maps.Copy(files, c.values.Files)
+	if len(files) == 0 {
+		return nil // That is how the inventory reads it back.
 	}
-	release := chart.Release{Name: s.Chart.ReleaseName, Namespace: s.Namespace}
-	objects, lookedUp, err := r.chart.Render(ctx, s.Planner.Cluster, release, r.chart.values)
-	if err != nil {
-		return err
+	return files
+}
+
+// checkValuesFiles refuses a values file that has lost its content. Of an empty one that the set has not had before, nothing
+// shows whether it is meant. That is returned as damage, which forbids pruning.
+func (c *openChart) checkValuesFiles(stored inventory.Release) (damage []object.Damage, err error) {
+	files := c.valuesFiles()
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		switch hadContent, known := stored.Values[name]; {
+		case files[name]:
+		case hadContent:
+			return nil, fmt.Errorf("%s is empty, though it had values when the set was last deployed; restore it or, if that is meant, write {} in it", name)
+		case !known:
+			damage = append(damage, object.Damage{Name: name, Why: "is empty", Suspects: object.AnyKind})
+		}
 	}
-	result, err := r.chart.Manifests(objects, r.chart.options)
-	if err := s.unlessEmpty(result, err); err != nil {
-		return err
-	}
-	result.Warnings = append(result.Warnings, r.chart.warnings...)
-	r.result = result
-	r.lookedUp = lookedUp
-	r.chart = nil
-	return nil
+	return damage, nil
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -21,6 +22,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/render"
 	"github.com/trueup-gitops/trueup/sources"
@@ -93,11 +95,16 @@ func commit(t *testing.T, dir string) (url string) {
 	return "file://" + dir
 }
 
+// noMemory is the store of a set that has generated nothing.
+type noMemory struct{ MemoryStore }
+
+func (noMemory) Load(context.Context, any) (string, error) { return "", nil }
+
 func snapshotOf(t *testing.T, planner *apply.Planner, from sources.Options, flags func(*Source)) *Snapshot {
 	t.Helper()
 	origin, err := sources.New(from)
 	check(t, err)
-	source := &Source{Origin: origin, Planner: planner, Namespace: "shop"}
+	source := &Source{Origin: origin, Planner: planner, Namespace: "shop", Inventory: inventory.InMemory(), Memory: noMemory{}}
 	source.Render.Path = "deploy"
 	if flags != nil {
 		flags(source)
@@ -222,15 +229,20 @@ func encryptedEnv(t *testing.T, key *age.X25519Identity) string {
 	return string(text)
 }
 
-func TestLookedUpHasWhatAChartFound(t *testing.T) {
+func TestWhatAChartLooksUpAndFindsIsKept(t *testing.T) {
 	const lookups = `{{ $_ := list (lookup "v1" "ConfigMap" "shop" "named") (lookup "v1" "ConfigMap" "shop" "absent") }}
 {{ $_ := list (lookup "v1" "ConfigMap" "shop" "") (lookup "example.com/v1" "Widget" "shop" "w") }}`
 	dir := folderOf(t, chartFiles, files{"deploy/templates/lookups.yaml": lookups})
-	want := map[object.ID]bool{}
-	for _, name := range []string{"named", "one", "two"} {
-		want[object.ID{Kind: "ConfigMap", Namespace: "shop", Name: name}] = true
+	snap := snapshotOf(t, smallCluster(t), sources.Options{URL: dir}, func(s *Source) {
+		for _, name := range []string{"named", "one", "two", "absent", "other"} {
+			s.Inventory.Update(object.ID{Kind: "ConfigMap", Namespace: "shop", Name: name}, func(*inventory.Record) {})
+		}
+	})
+	var kept []string
+	for id := range snap.Kept {
+		kept = append(kept, id.Name)
 	}
-	if got := snapshotOf(t, smallCluster(t), sources.Options{URL: dir}, nil).LookedUp; !maps.Equal(got, want) {
-		t.Fatal(got)
+	if slices.Sort(kept); !slices.Equal(kept, []string{"named", "one", "two"}) {
+		t.Fatal(kept)
 	}
 }

@@ -20,8 +20,10 @@ type Snapshot struct {
 	Revision string
 	Origin   inventory.Origin
 	inventory.Identity
-	// LookedUp has the objects that the rendering read from the cluster, and found.
-	LookedUp map[object.ID]bool
+	// Release is zero unless the source is a chart.
+	Release Release
+	// Kept has the set's objects that the rendering lacks, and that are not to be pruned for that, each with the reason.
+	Kept map[object.ID]string
 	// Damage has the files that have something else where manifests may have been.
 	Damage []object.Damage
 	object.Catalog

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"github.com/trueup-gitops/trueup/internal/apply"
@@ -35,25 +36,35 @@ type Source struct {
 	// Chart and Dependencies are for a source that is a chart.
 	Chart        chart.Settings
 	Dependencies chart.Dependencies
+	// FindRelease, if set, returns the Helm release that a new set is to take over, or nil.
+	FindRelease     func(context.Context) (*HelmRelease, error)
+	CreateNamespace bool
+	// Inventory and Memory are the set's.
+	Inventory *inventory.Inventory
+	Memory    MemoryStore
 
 	// newest is the latest revision, rendered or not. A broken one is remembered too, and not fetched again.
 	newest rendering
+	// readBack is the ReadBack of its chart. missed is set once that chart must be rendered again.
+	readBack atomic.Pointer[map[object.ID]string]
+	missed   atomic.Bool
 }
 
 type rendering struct {
 	revision string
 	// localFiles is a digest of the age keys and values files on this machine, which may change while the revision stays.
 	localFiles string
-	// inputs and lookedUp are for the Snapshot's fields of those names.
-	inputs   string
-	lookedUp map[object.ID]bool
-	// chart is set until it has been rendered.
+	// inputs is for the Snapshot's Identity.
+	inputs string
+	// chart is nil for any other source.
 	chart    *openChart
 	origin   inventory.Origin
 	result   render.Result
 	err      error
 	snapshot *Snapshot
 }
+
+func (r *rendering) awaitsRendering() bool { return r.chart != nil && r.chart.last == nil }
 
 // Fetch gets and renders the newest revision. It returns the revision even if that is broken. It needs no cluster.
 func (s *Source) Fetch(ctx context.Context) (revision string, err error) {
@@ -65,7 +76,7 @@ func (s *Source) Fetch(ctx context.Context) (revision string, err error) {
 
 // Newest returns the snapshot of what Fetch got. If rediscover is set and a kind is missing, it asks the server again.
 func (s *Source) Newest(ctx context.Context, rediscover bool) (*Snapshot, error) {
-	if client := s.Planner.Cluster; rediscover && (s.newest.chart != nil || !client.ServesAll(s.newest.result.Manifests)) {
+	if client := s.Planner.Cluster; rediscover && (s.newest.awaitsRendering() || !client.ServesAll(s.newest.result.Manifests)) {
 		if err := client.Discover(ctx); err != nil {
 			return nil, err
 		}
@@ -171,14 +182,26 @@ func (s *Source) place(ctx context.Context, r *rendering) (*Snapshot, error) {
 	if r.snapshot != nil && !r.snapshot.Unplaced {
 		return r.snapshot, nil
 	}
-	snap, err := New(r.revision, r.result.Manifests, s.Namespace, s.Planner)
+	manifests, err := s.withNamespace(ctx, r.result.Manifests)
+	if err != nil {
+		return nil, err
+	}
+	snap, err := New(r.revision, manifests, s.Namespace, s.Planner)
 	if err != nil {
 		return nil, err
 	}
 	snap.Warnings = append(snap.Warnings, r.result.Warnings...)
 	snap.Origin = r.origin
 	snap.Inputs = r.inputs
-	snap.LookedUp = r.lookedUp
+	if r.chart != nil {
+		snap.Release = r.chart.last.release
+		snap.Kept = map[object.ID]string{}
+		for _, record := range s.Inventory.All() {
+			if reason := r.chart.last.Kept[r.chart.last.as.Locate(record.ID)]; reason != "" && snap.ByID[record.ID] == nil {
+				snap.Kept[record.ID] = reason
+			}
+		}
+	}
 	snap.Damage = r.result.Damage
 	r.snapshot = snap
 	return snap, nil

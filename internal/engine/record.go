@@ -48,8 +48,11 @@ func (st *Step) describe() {
 		st.entry.Cause = report.CauseSource
 	}
 	if st.plan != nil {
-		// The live object may still hold what its last manifest did.
-		st.entry.Show(st.plan, m, m.Sensitive || (st.set.Deploys() && st.seen != nil && st.record().Sensitive))
+		hidden := m.Secrecy
+		if st.set.Deploys() && st.seen != nil { // The live object may still hold what its last manifest did.
+			hidden = hidden.Or(st.record().Secrecy)
+		}
+		st.entry.Show(st.plan, m, hidden)
 		st.entry.User = st.editor()
 	}
 }
@@ -144,7 +147,7 @@ func (st *Step) converge(admission inventory.Admission) {
 			return // A deployment has begun meanwhile, and a correction has no say in it.
 		}
 		record.Applied = inventory.Applied{
-			UID: st.seen.UID, Manifest: st.manifest.Digest, State: st.seen.State, Rules: st.rules, Sensitive: st.manifest.Sensitive, Admission: admission,
+			UID: st.seen.UID, Manifest: st.manifest.Digest, State: st.seen.State, Rules: st.rules, Secrecy: st.manifest.Secrecy, Admission: admission,
 		}
 		record.Protected = st.manifest.IsProtected()
 		record.Deploying = record.Deploying && superseded

@@ -142,6 +142,12 @@ func (st *Step) Delete(ctx context.Context, finder *cascade.Finder, purpose deci
 		if err := st.Read(ctx); err != nil {
 			return err
 		}
+		// Another revision may have come to use this very object. If one does so after this check, the delete conflicts.
+		if purpose == decide.Tidying && st.seen != nil {
+			if err := st.set.CheckInForce(ctx, st.snap); err != nil {
+				return err
+			}
+		}
 		deletion := decide.Deletion{Purpose: purpose, ID: st.manifest.ID, UID: uid, Seen: st.seen, Manifest: st.manifest.Meta}
 		if purpose != decide.Undoing {
 			deletion.Pause = st.set.CoveringPause(st.manifest.ID, st.seen, time.Now())

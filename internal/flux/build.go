@@ -24,6 +24,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/render"
+	"github.com/trueup-gitops/trueup/internal/secrecy"
 	"github.com/trueup-gitops/trueup/internal/sops"
 )
 
@@ -167,7 +168,7 @@ func manifests(k *Kustomization, text []byte, built *render.Built, noted map[obj
 		utils.RemoveCABundleFromCRD(u)
 		if noted[id].encrypted {
 			all[i] = object.Opaque(id, u.GroupVersionKind().Version).WithMeta(object.Meta{Labels: u.GetLabels(), Annotations: u.GetAnnotations()})
-		} else if all[i], err = object.NewManifest(u, built.Origin(id), noted[id].sensitive); err != nil {
+		} else if all[i], err = object.NewManifest(u, built.Origin(id), secrecy.OfManifest(u, noted[id].sensitive)); err != nil {
 			return nil, err
 		}
 	}

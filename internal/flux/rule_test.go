@@ -26,7 +26,7 @@ func idle(t *testing.T) situation {
 	t.Helper()
 	manifest, err := object.NewManifest(&unstructured.Unstructured{Object: map[string]any{
 		"apiVersion": "v1", "kind": "ConfigMap", "metadata": map[string]any{"namespace": "n", "name": "c"},
-	}}, "", false)
+	}}, "", object.Public)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/chart"
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/secrecy"
 )
 
 const (
@@ -24,7 +25,7 @@ func (r record) manifests(name string, allSensitive bool) ([]*object.Manifest, e
 	}
 	secrets := r.secrets(objects)
 	for i, o := range objects {
-		objects[i].Sensitive = allSensitive || chart.Repeats(o.Unstructured, secrets)
+		objects[i].Secrecy = secrecy.Judge(o.Unstructured, secrets).Or(object.Secrecy{Sensitive: allSensitive})
 	}
 	return asSent(objects, name, r.Namespace)
 }
@@ -35,7 +36,7 @@ func (r record) secrets(objects []chart.Object) []string {
 		made, _ := chart.Parse(hook.Manifest) // Hooks are not guarded, so a faulty one is skipped.
 		objects = slices.Concat(objects, made)
 	}
-	return chart.LikelySecrets(objects, r.Values, r.Chart.Values)
+	return secrecy.Likely(chart.Contents(objects), r.Values, r.Chart.Values)
 }
 
 // asSent adds the marks of the release.
@@ -55,7 +56,7 @@ func asSent(objects []chart.Object, name, namespace string) ([]*object.Manifest,
 			continue
 		}
 		defined[id] = true
-		manifest, err := object.NewManifest(u, o.File, o.Sensitive)
+		manifest, err := object.NewManifest(u, o.File, o.Or(secrecy.OfKind(id)))
 		if err != nil {
 			return nil, err
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/redact"
 	"github.com/trueup-gitops/trueup/internal/render"
+	"github.com/trueup-gitops/trueup/internal/secrecy"
 )
 
 // indexKey finds an object again after Kustomize.
@@ -69,14 +70,14 @@ func kustomized(objects []chart.Object, settings *helmv2.Kustomize, secrets []st
 		return nil, hidden.Error(err)
 	}
 	written, _ := object.Decode(kustomization)
-	hasSecret := slices.ContainsFunc(chart.Texts(written.Object), func(text string) bool { return slices.Contains(secrets, text) })
+	hasSecret := slices.ContainsFunc(secrecy.Texts(written.Object), func(text string) bool { return slices.Contains(secrets, text) })
 	var result []chart.Object
 	for _, resource := range built.Resources() {
 		content, err := resource.MarshalJSON()
 		if err != nil {
 			return nil, hidden.Error(err)
 		}
-		o := chart.Object{Unstructured: &unstructured.Unstructured{}, Sensitive: true} // An object that lost its index may come from any other.
+		o := chart.Object{Unstructured: &unstructured.Unstructured{}, Secrecy: object.SecretValues} // An object that lost its index may come from any other.
 		if index, err := strconv.Atoi(resource.GetAnnotations()[indexKey]); err == nil && index >= 0 && index < len(objects) {
 			o = objects[index]
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/gotk"
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/secrecy"
 )
 
 // Manager is the field manager of helm-controller.
@@ -73,7 +74,7 @@ func (s *Spec) Deployed(ctx context.Context, client *cluster.Client, secrets []s
 		return nil, err
 	}
 	for _, m := range d.Manifests {
-		m.Sensitive = m.Sensitive || chart.Repeats(m.Object(), secrets)
+		m.Secrecy = m.Or(secrecy.Judge(m.Object(), secrets))
 	}
 	return d, nil
 }
@@ -146,18 +147,20 @@ type Proposed struct {
 
 // Propose renders the release. upgrades is nil for an installation.
 func (s *Spec) Propose(ctx context.Context, client *cluster.Client, c *chart.Chart, values chart.Values, upgrades *Deployed) (Proposed, error) {
-	release := chart.Release{Name: s.ReleaseName(), Namespace: s.GetReleaseNamespace(), SkipSchema: s.GetInstall().DisableSchemaValidation}
+	release := chart.Release{Name: s.ReleaseName(), Namespace: s.GetReleaseNamespace(), Number: 1, SkipSchema: s.GetInstall().DisableSchemaValidation}
 	crds, noHooks := cmp.Or(s.GetInstall().CRDs, helmv2.Create), s.GetInstall().DisableHooks
 	if upgrades != nil {
-		release.Previous = upgrades.Revision
+		release.Number = upgrades.Revision + 1
+		release.Upgrade = true
 		release.SkipSchema = s.GetUpgrade().DisableSchemaValidation
 		crds = cmp.Or(s.GetUpgrade().CRDs, helmv2.Skip)
 		noHooks = s.GetUpgrade().DisableHooks
 	}
-	objects, _, err := c.Render(ctx, client, release, values)
+	rendered, err := c.Render(ctx, client, release, values, nil)
 	if err != nil {
 		return Proposed{}, err
 	}
+	objects := slices.DeleteFunc(rendered.Objects, func(o chart.Object) bool { return o.Meta().IdleHook() != "" })
 	definitions := slices.DeleteFunc(slices.Clone(objects), func(o chart.Object) bool { return !o.InCRDs || crds == helmv2.Skip })
 	if objects, err = s.postRender(slices.DeleteFunc(objects, func(o chart.Object) bool { return o.InCRDs }), values.Secrets); err != nil {
 		return Proposed{}, err
@@ -174,11 +177,11 @@ func (s *Spec) Propose(ctx context.Context, client *cluster.Client, c *chart.Cha
 	}
 	for _, o := range definitions {
 		s.addOrigin(o.Unstructured)
-		manifest, err := object.NewManifest(o.Unstructured, o.File, false)
+		manifest, err := object.NewManifest(o.Unstructured, o.File, object.Public)
 		if err != nil {
 			return Proposed{}, err
 		}
-		manifest.InChartCRDs = crds == helmv2.Create
+		manifest.CreateOnly = crds == helmv2.Create
 		proposed.Manifests = append(proposed.Manifests, manifest)
 	}
 	return proposed, nil

@@ -16,6 +16,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/gotk"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/redact"
+	"github.com/trueup-gitops/trueup/internal/secrecy"
 )
 
 // ValuesFrom returns the objects that the release takes values from.
@@ -43,7 +44,7 @@ func (s *Spec) Values(ctx context.Context, read gotk.Reader) (chart.Values, erro
 		} else {
 			_ = chartutil.ReplacePathValue(layer, "value", text)
 		}
-		values.Secrets = append(append(values.Secrets, text), chart.Texts(layer.AsMap())...)
+		values.Secrets = append(append(values.Secrets, text), secrecy.Texts(layer.AsMap())...)
 	}
 	for _, secret := range values.Secrets {
 		hidden.Add(secret)

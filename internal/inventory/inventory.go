@@ -222,7 +222,7 @@ func (inv *Inventory) despiteConflicts(ctx context.Context, attempt func() error
 func (inv *Inventory) write(ctx context.Context, draft *Draft) error {
 	inv.mu.Lock()
 	inv.keepModified(inv.stored)
-	unchanged := inv.current.Revisions == inv.stored.Revisions && reflect.DeepEqual(inv.current.history, inv.stored.history)
+	unchanged := inv.current.Equal(inv.stored.Revisions) && reflect.DeepEqual(inv.current.history, inv.stored.history)
 	if unchanged && len(inv.modified) == 0 && draft == nil {
 		inv.mu.Unlock()
 		return nil

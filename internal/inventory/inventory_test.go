@@ -80,7 +80,7 @@ func TestMergeKeepsTheRevisionThatWasBegunLast(t *testing.T) {
 		{{Revision: "2"}, {Revision: "2", Earlier: "1"}, {Revision: "2"}, {Revision: "2", Earlier: "1"}},
 		{{Revision: "2", Earlier: "1"}, {Revision: "2", Earlier: "1"}, {Revision: "2"}, {Revision: "2"}},
 	} {
-		if got := merge(contents{Revisions: c[0]}, contents{Revisions: c[1]}, contents{Revisions: c[2]}, nil); got.Revisions != c[3] {
+		if got := merge(contents{Revisions: c[0]}, contents{Revisions: c[1]}, contents{Revisions: c[2]}, nil); !got.Equal(c[3]) {
 			t.Errorf("%v: got %v", c, got)
 		}
 	}
@@ -92,7 +92,7 @@ func TestEveryFieldSurvivesAndEveryCutIsNoticed(t *testing.T) {
 		ID: object.ID{Group: "g", Kind: "k", Namespace: "n", Name: "a_b:c"}, Deploying: true, Protected: true, DriftedSince: at,
 		Pause: Pause{PausedUntil: at, PauseReason: "why", PausedUID: "p", PausedContent: "c", EndedPauses: []time.Time{at}}, Place: Place{File: "f", Cluttered: true},
 		Applied: Applied{
-			UID: "u", Manifest: "m", State: "s", Rules: "r", Sensitive: true,
+			UID: "u", Manifest: "m", State: "s", Rules: "r", Secrecy: object.SecretThroughout,
 			Admission: Admission{Unstable: true, Mutated: true, Dropped: []string{".d"}, Fields: []Admitted{{Path: ".a", Sent: "1", Returned: "2"}}},
 		},
 	}

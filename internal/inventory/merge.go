@@ -11,7 +11,7 @@ import (
 func merge(base, ours, theirs contents, modified map[object.ID]struct{}) contents {
 	merged := contents{Revisions: theirs.Revisions, records: maps.Clone(theirs.records), history: mergeHistory(base.history, ours.history, theirs.history)}
 	// What this run says of its own revision is void once another run has begun a different one.
-	if ours.rollout() != base.rollout() || (ours.rollout() == theirs.rollout() && ours.Revisions != base.Revisions) {
+	if ours.rollout() != base.rollout() || (ours.rollout() == theirs.rollout() && !ours.Equal(base.Revisions)) {
 		merged.Revisions = ours.Revisions
 	}
 	overtaken := merged.rollout() != ours.rollout()

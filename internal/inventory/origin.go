@@ -3,6 +3,7 @@ package inventory
 import (
 	"cmp"
 	"fmt"
+	"reflect"
 	"regexp"
 	"strings"
 	"time"
@@ -17,7 +18,8 @@ type Revisions struct {
 	// Underway is set until a run has either completed the revision in force or seen the server refuse part of it.
 	Underway bool `json:"underway,omitempty"`
 	// Installing is set until the set's first rollout is complete.
-	Installing bool `json:"installing,omitempty"`
+	Installing bool    `json:"installing,omitempty"`
+	Release    Release `json:"release,omitzero"`
 	Origin
 	// Time is when the revision came into force.
 	Time time.Time `json:"time,omitzero"`
@@ -42,6 +44,9 @@ func (r Revisions) Has(name string, identity Identity) bool {
 	return r.Content == identity.Content
 }
 
+// Equal reports whether both say the same.
+func (r Revisions) Equal(other Revisions) bool { return reflect.DeepEqual(r, other) }
+
 // rollout tells one rollout from another.
 func (r Revisions) rollout() string { return cmp.Or(r.Content, r.Revision) }
 
@@ -51,6 +56,8 @@ type Origin struct {
 	Source string `json:"source,omitempty"`
 	Path   string `json:"path,omitempty"`
 	Commit string `json:"commit,omitempty"`
+	// ReleaseName is set for a chart, which names its objects after that.
+	ReleaseName string `json:"releaseName,omitempty"`
 }
 
 // Former is an earlier origin, and how many objects the set had then.
@@ -59,11 +66,18 @@ type Former struct {
 	Objects int `json:"objects"`
 }
 
-func (o Origin) String() string { return strings.TrimSpace(o.Source + " --path " + o.Path) }
+func (o Origin) String() string {
+	flags := strings.TrimSpace(o.Source + " --path " + o.Path)
+	if o.ReleaseName != "" {
+		flags += " --release-name " + o.ReleaseName
+	}
+	return flags
+}
 
-// Replaces reports whether o is another source or path than the recorded one, if there is one.
+// Replaces reports whether o is another source, path or release than the recorded one, if there is one.
 func (o Origin) Replaces(recorded Origin) bool {
-	return recorded.Path != "" && (o.Path != recorded.Path || repository(o.Source) != repository(recorded.Source))
+	renamed := o.ReleaseName != recorded.ReleaseName && o.ReleaseName != "" && recorded.ReleaseName != ""
+	return recorded.Path != "" && (o.Path != recorded.Path || repository(o.Source) != repository(recorded.Source) || renamed)
 }
 
 var spelling = regexp.MustCompile(`^[a-z+]+://|(\.git)?/*$`)

@@ -31,8 +31,8 @@ type Applied struct {
 	Manifest string `json:"manifest,omitempty"`
 	State    string `json:"state,omitempty"`
 	Rules    string `json:"rules,omitempty"`
-	// Sensitive is set if the values must not be shown, even when the manifest is gone.
-	Sensitive bool      `json:"sensitive,omitempty"`
+	// Secrecy covers whatever the object may hold. It rises before a write, and falls only after one.
+	object.Secrecy
 	Admission Admission `json:"admission,omitzero"`
 }
 

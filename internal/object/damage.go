@@ -1,5 +1,7 @@
 package object
 
+import "strings"
+
 // Damage is a file, or a submodule's folder, that has something else where manifests may have been. That is no fault
 // in itself, as a source may hold other YAML. It is one if an object that came from there would now be pruned.
 type Damage struct {
@@ -10,7 +12,17 @@ type Damage struct {
 	Plausible bool
 	// Suspects is a kind, or AnyKind, whose objects may have come from here though they are recorded under another file.
 	Suspects string
+	// RecordedAs, if set, matches the name under which its objects are recorded.
+	RecordedAs FilePattern
 }
 
-// AnyKind is the value of Suspects for Kustomize, which does not tell for certain which file an object came from.
+// FilePattern matches names by both of their ends. The zero value matches none.
+type FilePattern struct{ Prefix, Suffix string }
+
+// Matches reports whether a name has both ends.
+func (p FilePattern) Matches(name string) bool {
+	return p != FilePattern{} && strings.HasPrefix(name, p.Prefix) && strings.HasSuffix(name, p.Suffix)
+}
+
+// AnyKind is the value of Suspects where it is not known which objects a file gave, as for Kustomize or a values file.
 const AnyKind = "*"

@@ -11,7 +11,7 @@ import (
 func manifestWith(t *testing.T, spec string, size int) *Manifest {
 	t.Helper()
 	content := map[string]any{"kind": "Thing", "spec": decoded(t, spec), "text": strings.Repeat("x", size)}
-	m, err := NewManifest(&unstructured.Unstructured{Object: content}, "", false)
+	m, err := NewManifest(&unstructured.Unstructured{Object: content}, "", Public)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -66,23 +66,28 @@ type Manifest struct {
 	Version string
 	// Origin is the file and line that define the object.
 	Origin string
-	// Sensitive objects never have their values shown.
-	Sensitive bool
+	Secrecy
 	// Digest covers the content, without the namespace.
 	Digest string
-	// Volatile has the JSON pointers of the values that a chart makes up anew in each render. Digest leaves them out.
+	// Volatile has the JSON pointers of the values that Helm would generate anew, in a preview of what Flux deploys.
 	Volatile []string
-	// InChartCRDs is set for an object in a chart's crds/, which Helm only ever creates.
+	// Unforeseeable has the texts that a chart has generated just now. A report hides them, as its preview had others.
+	Unforeseeable []string
+	// InChartCRDs is set for an object in a chart's crds/, which comes before all others.
 	InChartCRDs bool
+	// CreateOnly and NeverPruned are set by flags. An object's own annotations may say the same.
+	CreateOnly, NeverPruned bool
+	// Early is set if a chart has the object as a hook too. It is then written when that hook would be.
+	Early *Hook
 
 	content Frozen
 }
 
 // NewManifest freezes u, which it may change.
-func NewManifest(u *unstructured.Unstructured, origin string, sensitive bool) (*Manifest, error) {
+func NewManifest(u *unstructured.Unstructured, origin string, secrecy Secrecy) (*Manifest, error) {
 	m := &Manifest{ID: IDOf(u), Version: u.GroupVersionKind().Version, Origin: origin}
 	m.Meta = MetaOf(u)
-	m.Sensitive = sensitive || m.GroupKind() == Secret
+	m.Secrecy = secrecy
 	u.SetNamespace("")
 	content, err := json.Marshal(u.Object)
 	if err != nil {
@@ -100,7 +105,7 @@ func NewManifest(u *unstructured.Unstructured, origin string, sensitive bool) (*
 
 // Opaque returns the manifest of an object that is wanted but whose content is unknown.
 func Opaque(id ID, version string) *Manifest {
-	return &Manifest{ID: id, Version: version, Sensitive: true}
+	return &Manifest{ID: id, Version: version, Secrecy: SecretValues}
 }
 
 // IsOpaque reports whether the content is unknown.
@@ -144,7 +149,7 @@ func (m *Manifest) Object() *unstructured.Unstructured {
 func (m *Manifest) Content() Frozen { return m.content }
 
 // IsProtected reports whether the object is never to be pruned.
-func (m *Manifest) IsProtected() bool { return m.InChartCRDs || m.Protection() != "" }
+func (m *Manifest) IsProtected() bool { return m.NeverPruned || m.Protection() != "" }
 
 // Mentions reports whether the content has this key, or this value, anywhere. It spares decoding most manifests.
 func (m *Manifest) Mentions(word string) bool { return m.content.mentions(word) }

@@ -133,6 +133,10 @@ type Rival struct {
 type Deployer interface {
 	// Revisit returns the snapshot of an earlier revision, or nil if there is no history.
 	Revisit(ctx context.Context, revision string) (*desired.Snapshot, error)
+	// Remember stores what a chart generated for the snapshot. It fails with inventory.ErrOutdated if another run was first.
+	Remember(ctx context.Context, snap *desired.Snapshot) error
+	// Forget deletes that, once the set has no objects left.
+	Forget(ctx context.Context) error
 	// Labelled reports whether an object has the set's labels.
 	Labelled(meta object.Meta) bool
 }

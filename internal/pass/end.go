@@ -3,10 +3,13 @@ package pass
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/desired"
+	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/report"
 	"github.com/trueup-gitops/trueup/internal/rollout"
 )
@@ -23,7 +26,11 @@ func (p *pass) store(ctx context.Context) error {
 	if len(p.items) > 0 || s.Settings.DryRun {
 		return s.Save(ctx)
 	}
+	generated := s.Inventory.Revisions().Release.Generated
 	removed, err := s.Inventory.Remove(ctx)
+	if removed && generated {
+		err = s.Deployer.Forget(ctx)
+	}
 	if err != nil {
 		p.report.Warnings = append(p.report.Warnings, err.Error())
 	}
@@ -42,12 +49,16 @@ func (p *pass) writeReport() {
 	for _, it := range p.items {
 		entry := it.Entry()
 		if it.predecessor.object != nil {
-			entry.Follow(it.Manifest(), it.predecessor.object, it.predecessor.sensitive)
+			entry.Follow(it.Manifest(), it.predecessor.object, it.predecessor.hidden)
 		}
 		p.report.Add(entry)
 	}
 	for _, entry := range p.pruned {
 		p.report.Add(entry)
+	}
+	for _, id := range slices.SortedFunc(maps.Keys(p.snap.Kept), object.Compare) {
+		ref, _ := p.set.Engine.Cluster.Ref(id, "") // A kind that is gone has no version.
+		p.report.Add(report.Entry{ID: id, Version: ref.GVK.Version, Action: report.Unchanged, Reason: p.snap.Kept[id]})
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/engine"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
@@ -22,6 +23,9 @@ func (p *pass) explainRefusal(ctx context.Context, it *item) string {
 			return fmt.Sprintf("it needs the update of %s, which is refused; mend that first", crd.id)
 		}
 		return fmt.Sprintf("it may need the update of %s, which is refused; mend that first: %s", crd.id, it.Err())
+	}
+	if p.snap.Release.OutdatedCRDs[it.id.GroupKind()] && !apierror.MayPass(it.Err()) {
+		return fmt.Sprintf("the cluster's CRD of its kind is older than the chart's; %s: %s", desired.UpdateCRDsRemedy, it.Err())
 	}
 	if !it.IsDeployment() || !it.IsRefusedByCluster() || strings.Contains(message, engine.AwaitsPruning) {
 		return message

@@ -23,8 +23,8 @@ type generations map[*item][]inventory.Record
 
 // predecessor is the generation that a new object replaces.
 type predecessor struct {
-	object    *unstructured.Unstructured
-	sensitive bool
+	object *unstructured.Unstructured
+	hidden object.Secrecy
 }
 
 func (p *pass) staleGenerations() generations {
@@ -50,13 +50,13 @@ func (p *pass) staleGenerations() generations {
 func (p *pass) findPredecessors(ctx context.Context, all generations) {
 	created := list.Where(slices.Collect(maps.Keys(all)), func(it *item) bool { return it.Action() == report.Created })
 	engine.EachObject(p.set.Engine, "planning", created, func(it *item) {
-		latest := predecessor{sensitive: it.Manifest().Sensitive}
+		latest := predecessor{hidden: it.Manifest().Secrecy}
 		for _, record := range all[it] {
 			found, _, _ := p.set.Engine.Cluster.Find(ctx, record.ID) // Pruning reports what cannot be read.
 			if found != nil && (latest.object == nil || latest.object.GetCreationTimestamp().Time.Before(found.GetCreationTimestamp().Time)) {
 				latest.object = found
 			}
-			latest.sensitive = latest.sensitive || record.Sensitive
+			latest.hidden = latest.hidden.Or(record.Secrecy)
 		}
 		it.predecessor = latest
 	})

@@ -10,7 +10,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/cascade"
+	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/engine"
 	"github.com/trueup-gitops/trueup/internal/inventory"
@@ -24,6 +26,7 @@ func (p *pass) drive(ctx context.Context) {
 	for move := p.board.Next(); move.Do != rollout.End; move = p.board.Next() {
 		results := p.make(ctx, move)
 		results.Cancelled = errors.Is(ctx.Err(), context.Canceled)
+		p.outdated = p.outdated || errors.Is(results.Err, inventory.ErrOutdated)
 		p.report.Fail(results.Err)
 		p.board.After(results)
 	}
@@ -50,6 +53,8 @@ func (p *pass) make(ctx context.Context, move rollout.Move) (results rollout.Res
 		p.retry(ctx, items)
 	case rollout.Check:
 		results.Err = errors.Join(p.checkHome(ctx), p.checkPruning(ctx))
+	case rollout.Remember:
+		results.Err = p.set.Deployer.Remember(ctx, p.snap)
 	case rollout.Store:
 		results.Err = p.transact(ctx, move.Change)
 	case rollout.PutInForce:
@@ -59,6 +64,8 @@ func (p *pass) make(ctx context.Context, move rollout.Move) (results rollout.Res
 	case rollout.Start:
 		p.makeReruns(items)
 		results = p.write(ctx, items, func(it *item) { it.Start(ctx) })
+	case rollout.Vacate:
+		results.Err = p.awaitGone(ctx, items)
 	case rollout.Withhold:
 		results = p.write(ctx, items, func(it *item) { it.Withhold(move.Reason) })
 	case rollout.Wait:
@@ -116,9 +123,24 @@ func (p *pass) write(ctx context.Context, items []*item, do func(*item)) (result
 	results.Outcomes = make([]rollout.Outcome, len(items))
 	for i, it := range items {
 		results.Outcomes[i] = it.outcome()
+		if errors.Is(it.Err(), apply.ErrLingering) && errors.Is(context.Cause(ctx), engine.ErrClaimExpired) {
+			results.Outcomes[i] = rollout.Outcome{Ending: rollout.Lingering, Result: rollout.Broken}
+		}
 	}
 	results.Err = p.awaitDefinitions(ctx, items)
 	return results
+}
+
+// awaitGone returns once the objects that were deleted under the names of these hooks or Jobs are gone.
+func (p *pass) awaitGone(ctx context.Context, items []*item) error {
+	for _, it := range items {
+		for it.Read(ctx) != nil || (it.Seen() != nil && it.Seen().Deleting) {
+			if cluster.Sleep(ctx, retryDelay) != nil {
+				return fmt.Errorf("%s was deleted to run again, but its finalizers still hold it after --timeout %s", it.Manifest().ID, p.set.Settings.Timeout)
+			}
+		}
+	}
+	return nil
 }
 
 func (p *pass) tidy(ctx context.Context, hooks []*item) {
@@ -126,7 +148,7 @@ func (p *pass) tidy(ctx context.Context, hooks []*item) {
 	engine.EachObject(p.set.Engine, "applying", hooks, func(it *item) {
 		if err := it.Delete(ctx, finder, decide.Tidying, it.Seen().UID); err != nil {
 			// The server's message is left out, as a webhook may quote a Secret in it.
-			reason := cmp.Or(string(apierrors.ReasonForError(err)), "no answer")
+			reason := cmp.Or(string(apierrors.ReasonForError(err)), err.Error())
 			it.Warn(fmt.Sprintf("it could not be deleted as its policy asks (%s)", reason))
 		}
 	})
@@ -142,7 +164,7 @@ func (p *pass) checkHome(ctx context.Context) error {
 	if ref, err := s.Engine.Cluster.Ref(s.Home(), ""); err == nil {
 		if found, err := s.Engine.Cluster.GetMetadata(ctx, ref); err == nil && found == nil {
 			return fmt.Errorf("the namespace %s, which is to hold the inventory, does not exist; "+
-				"create it, add it to the source, or change --namespace", ref.Name)
+				"create it, add it to the source, pass --create-namespace, or change --namespace", ref.Name)
 		}
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/admission"
+	"github.com/trueup-gitops/trueup/internal/chart"
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/desired"
@@ -43,6 +44,9 @@ type pass struct {
 	board    *rollout.Board
 	ownWatch ownWatch
 
+	// outdated is set if the chart must be rendered again, as another run has deployed it meanwhile.
+	outdated bool
+
 	report report.Report
 	pruned []report.Entry
 	nextAt time.Time
@@ -55,8 +59,10 @@ func (r *Runner) passOver(snap *desired.Snapshot, request Request) *pass {
 	if s.Deploys() {
 		p.deploys = true
 		p.inForce = s.InForce().Succeed(snap, s.Inventory.All())
-		p.revision = rollout.Revision{Name: snap.Revision, Identity: snap.Identity, Origin: snap.Origin, Damage: snap.Damage}
-		p.revision.Order, p.disorder = rollout.Arrange(snap.Catalog)
+		p.revision = rollout.Revision{
+			Name: snap.Revision, Identity: snap.Identity, Origin: snap.Origin, Release: snap.Release.Release, Basis: snap.Release.Basis, Damage: snap.Damage,
+		}
+		p.revision.Order, p.disorder = rollout.Arrange(snap.Catalog, chart.HookOrder)
 	}
 	for _, manifest := range snap.Manifests {
 		p.add(snap, manifest)
@@ -108,10 +114,9 @@ func (p *pass) add(snap *desired.Snapshot, manifest *object.Manifest) {
 	p.byID[it.id] = it
 }
 
-// findStale leaves out what the rendering looked up and found. A chart may render an object only while it is absent.
 func (p *pass) findStale() {
 	p.stale = list.Where(p.set.Inventory.All(), func(record inventory.Record) bool {
-		return p.byID[record.ID] == nil && !p.snap.LookedUp[record.ID]
+		return p.byID[record.ID] == nil && p.snap.Kept[record.ID] == ""
 	})
 	slices.SortFunc(p.stale, func(a, b inventory.Record) int { return object.Compare(b.ID, a.ID) })
 }

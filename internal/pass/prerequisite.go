@@ -3,9 +3,11 @@ package pass
 import (
 	"bytes"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
+	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/list"
@@ -29,6 +31,9 @@ func (s *search) prerequisiteOf(ctx context.Context, it *item) (_ prerequisite, 
 	if needed := s.impliedBy(ctx, it); needed != nil {
 		return writingOf(needed), true
 	}
+	if hook := s.hookThatMayDelete(it); hook != nil {
+		return prerequisite{name: "the hook " + hook.id.String(), refusal: it.Err()}, true
+	}
 	switch settings := s.set.Settings; {
 	case !it.IsDeployment() || !it.IsRefusedByCluster() || it.IsPaused():
 	case s.board.Progress().Status == rollout.Validating && s.board.IsLater(it.id):
@@ -37,6 +42,20 @@ func (s *search) prerequisiteOf(ctx context.Context, it *item) (_ prerequisite, 
 		return restOfRevision(it), true
 	}
 	return prerequisite{}, false
+}
+
+// hookThatMayDelete returns a hook that is yet to run, if the object's only fault is that a field of it cannot change.
+// Charts have hooks that delete such an object, and Helm looks at it only after them.
+func (s *search) hookThatMayDelete(it *item) *item {
+	if s.board.Progress().Status != rollout.Validating || it.isHook || !it.IsDeployment() || !errors.Is(it.Err(), apply.ErrImmutable) {
+		return nil
+	}
+	for _, id := range s.revision.Order.HelmJobsBefore() {
+		if hook := s.byID[id]; s.isPending(hook) {
+			return hook
+		}
+	}
+	return nil
 }
 
 func restOfRevision(it *item) prerequisite {

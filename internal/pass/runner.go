@@ -82,7 +82,7 @@ func (r *Runner) IsPassing() bool { return r.passing.Load() }
 func (r *Runner) Pass(ctx context.Context, request Request) (result Result) {
 	s, began := r.set, time.Now()
 	r.stopWaiting()
-	if crash := pace.Catch(func() { result = r.passOverCurrent(ctx, request) }); crash != nil {
+	if crash := pace.Catch(func() { result = r.passOverCurrent(ctx, request, renderings) }); crash != nil {
 		s.Log.Error(crash.Error(), zap.ByteString("stack", crash.Stack))
 		result = Result{Report: report.New(s.Identity.Name, s.Settings.DryRun)}
 		result.Report.Fail(crash)
@@ -103,7 +103,10 @@ func (r *Runner) Pass(ctx context.Context, request Request) (result Result) {
 	return result
 }
 
-func (r *Runner) passOverCurrent(ctx context.Context, request Request) Result {
+// renderings is how often one pass renders a chart that other runs keep deploying.
+const renderings = 5
+
+func (r *Runner) passOverCurrent(ctx context.Context, request Request, renderings int) Result {
 	s := r.set
 	offer, err := s.Owner.Current(ctx)
 	result := Result{Report: report.New(s.Identity.Name, s.Settings.DryRun)}
@@ -119,6 +122,9 @@ func (r *Runner) passOverCurrent(ctx context.Context, request Request) Result {
 	if offer.Snapshot != nil {
 		p := r.passOver(offer.Snapshot, request)
 		result = p.run(ctx)
+		if p.outdated && renderings > 1 && s.Owner.Refresh(ctx) == nil {
+			return r.passOverCurrent(ctx, request, renderings-1)
+		}
 		refused = p.wasRefused()
 	}
 	result.Report.Fail(offer.Fault)

@@ -95,7 +95,7 @@ func (p *pass) awaitedOf(it *item) *awaited {
 		a.seen = &live.Sighting{UID: record.UID, Health: health.Failed.Because(record.Run.Failure)}
 	} else if last := it.LastEnded(); last != nil && last.UID == record.UID {
 		a.seen = last
-		a.gone = last == p.set.Ended(m.ID) // The watch has yet to tell how it ended otherwise.
+		a.gone = last == p.set.Ended(m.ID) // If the watch has not reported the deletion yet, it may still report a result.
 	} else if len(record.Run.Due) == 0 && !it.Action().Applies() {
 		return nil // It has deleted itself, after a success or at a time when nothing waited for it.
 	}

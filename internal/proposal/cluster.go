@@ -128,7 +128,7 @@ func (p *preview) secretTexts(u *unstructured.Unstructured) []string {
 	if o == nil {
 		return nil
 	}
-	return o.Will.secretTexts(u)
+	return o.Will.SecretsIn(u)
 }
 
 // after returns the object as the plan leaves it. One that the server refuses is followed as it is written.

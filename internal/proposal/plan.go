@@ -18,6 +18,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/gotk"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/ownership"
+	"github.com/trueup-gitops/trueup/internal/secrecy"
 )
 
 // applier is how one set's objects are applied.
@@ -47,7 +48,7 @@ func (a *applier) objectsOf(manifests []*object.Manifest, namespace string) ([]*
 	objects := make([]*Object, len(snap.Manifests))
 	for i, m := range snap.Manifests {
 		objects[i] = &Object{
-			ID: m.ID, Version: m.Version, Manifest: m, Will: Secrecy{Sensitive: m.Sensitive},
+			ID: m.ID, Version: m.Version, Manifest: m, Will: secrecy.Partial{Secrecy: m.Secrecy},
 			Manager: a.planner.Rules.Self, planner: a.planner,
 		}
 	}
@@ -140,7 +141,7 @@ func (p *preview) departed(ctx context.Context, ids []object.ID, manager string,
 	parallel(len(ids), p.Concurrency, func(i int) {
 		p.slots <- struct{}{}
 		defer func() { <-p.slots }()
-		o := &Object{ID: ids[i], Was: Secrecy{Sensitive: true}, Manager: manager}
+		o := &Object{ID: ids[i], Was: allHidden, Manager: manager}
 		if o.Live, o.Err = p.live.get(ctx, o.ID, ""); o.Live != nil {
 			o.Version = o.Live.GroupVersionKind().Version
 			o.Reason = whyKept(o)

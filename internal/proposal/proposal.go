@@ -17,6 +17,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/flux"
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/secrecy"
 	"github.com/trueup-gitops/trueup/sources"
 )
 
@@ -69,7 +70,7 @@ type Object struct {
 	// Unchanged is set if the manifest is the one that was last applied, so that any difference is drift.
 	Unchanged bool
 	// Was is for the live object, and Will for the manifest.
-	Was, Will Secrecy
+	Was, Will secrecy.Partial
 	Manager   string
 	// Hook has the events of a hook that would run.
 	Hook     string

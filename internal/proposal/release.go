@@ -19,6 +19,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/helm"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/ownership"
+	"github.com/trueup-gitops/trueup/internal/secrecy"
 )
 
 // release is the preview of one HelmRelease.
@@ -78,7 +79,7 @@ func (r *release) read(ctx context.Context) error {
 		return err
 	}
 	if o := r.defined[r.id]; before != nil && o != nil {
-		r.formerSecrets = o.Was.secretTexts(before)
+		r.formerSecrets = o.Was.SecretsIn(before)
 	}
 	after, _, err := r.after(ctx, r.id)
 	if r.will, err = parsed(after, err, helm.ParseSpec); err != nil || r.will == nil {
@@ -181,7 +182,7 @@ func (r *release) planRelease(ctx context.Context, proposed helm.Proposed, upgra
 	a := r.applier()
 	a.ignores = proposed.Ignores
 	a.leaves = func(o *Object) string {
-		if o.Manifest.InChartCRDs && o.Live != nil {
+		if o.Manifest.CreateOnly && o.Live != nil {
 			return "it exists, and crds/ is only for creating"
 		}
 		return ""
@@ -228,7 +229,7 @@ func (r *release) newNamespace(ctx context.Context, upgrades *helm.Deployed) []*
 	u.SetGroupVersionKind(object.Namespace.WithVersion("v1"))
 	u.SetName(name)
 	u.SetLabels(map[string]string{"name": name})
-	manifest, _ := object.NewManifest(u, "", false) // It has only text.
+	manifest, _ := object.NewManifest(u, "", object.Public) // It has only text.
 	return []*object.Manifest{manifest}
 }
 
@@ -237,7 +238,10 @@ func (r *release) addCaveats(o *Object, former *object.Manifest, installs bool) 
 	if o.Plan == nil {
 		return
 	}
-	o.Was.Sensitive = o.Will.Sensitive || r.dropsSecret || losesAny(o, r.formerSecrets) || (former != nil && former.Sensitive)
+	o.Was.Secrecy = o.Will.Or(object.Secrecy{Sensitive: r.dropsSecret || losesAny(o, r.formerSecrets)})
+	if former != nil {
+		o.Was.Secrecy = o.Was.Or(former.Secrecy)
+	}
 	if installs && former != nil && o.Live != nil && !former.Is(object.HelmPolicyKey, "keep") {
 		o.Plan.Action = apply.Recreate
 	}
@@ -255,7 +259,7 @@ func losesAny(o *Object, secrets []string) bool {
 	for i, change := range o.Plan.Changes {
 		field.Set(shown.Object, field.Named(fmt.Sprint(i)), change.Before)
 	}
-	return chart.Repeats(shown, secrets)
+	return secrecy.Judge(shown, secrets).Sensitive
 }
 
 func (r *release) formerObjects() map[object.ID]*object.Manifest {

@@ -2,67 +2,25 @@ package proposal
 
 import (
 	"context"
-	"fmt"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
-	"github.com/trueup-gitops/trueup/internal/chart"
 	"github.com/trueup-gitops/trueup/internal/flux"
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/secrecy"
 )
 
-// Secrecy says which values of one version of an object may be shown. The zero value hides none.
-type Secrecy struct {
-	Sensitive bool
-	// public is the manifest before decryption and substitution, if that is known.
-	public map[string]any
-}
+// allHidden shows no value of an object.
+var allHidden = secrecy.Partial{Secrecy: object.SecretValues}
 
-// Shows reports whether all of a value was there for anybody to read.
-func (s Secrecy) Shows(value any) bool {
-	if !s.Sensitive {
-		return true
-	}
-	public := wordsOf(s.public)
-	for word := range wordsOf(value) {
-		if !public[word] {
-			return false
-		}
-	}
-	return s.public != nil
-}
-
-func (s Secrecy) secretTexts(u *unstructured.Unstructured) []string {
-	if !s.Sensitive {
-		return nil
-	}
-	return chart.TextsNotIn(u.Object["spec"], s.public)
-}
-
-// wordsOf returns every key and every leaf at or below root, as text.
-func wordsOf(root any) map[string]bool {
-	words := map[string]bool{}
-	for steps, node := range object.Walk(root) {
-		if len(steps) > 0 {
-			words[steps[len(steps)-1].Key] = true
-		}
-		if object.IsLeaf(node) {
-			words[fmt.Sprint(node)] = true
-		}
-	}
-	return words
-}
-
-func secrecyOf(m *object.Manifest, built flux.Proposed) Secrecy {
+func secrecyOf(m *object.Manifest, built flux.Proposed) secrecy.Partial {
 	if m.GroupKind() == object.Secret {
-		return Secrecy{Sensitive: true}
+		return secrecy.Partial{Secrecy: m.Secrecy}
 	}
-	return Secrecy{Sensitive: m.Sensitive, public: built.Public[m.ID]}
+	return secrecy.Partial{Secrecy: m.Secrecy, Public: built.Public[m.ID]}
 }
 
-// formerSecrecy returns the Secrecy of an object that one Kustomization has deployed. If it is nil, all values are hidden.
-type formerSecrecy func(object.ID) Secrecy
+// formerSecrecy returns what may be shown of an object that one Kustomization has deployed. If it is nil, all values are hidden.
+type formerSecrecy func(object.ID) secrecy.Partial
 
 // noteFormerSecrets works out what may be shown of the live values that the merge replaces. The pull request may have
 // moved the object, or dropped the variable or the encryption that made it sensitive.
@@ -78,7 +36,7 @@ func (p *preview) noteFormerSecrets(ctx context.Context) {
 			if _, known := byOwner[owner]; !known {
 				byOwner[owner] = p.buildFormer(ctx, owner)
 			}
-			o.Was = Secrecy{Sensitive: true}
+			o.Was = allHidden
 			if former := byOwner[owner]; former != nil && o.ID.GroupKind() != object.Secret {
 				o.Was = former(o.ID)
 			}
@@ -92,7 +50,7 @@ func (p *preview) noteFormerSecrets(ctx context.Context) {
 
 // buildFormer builds what a Kustomization has applied, if that may have had secrets.
 func (p *preview) buildFormer(ctx context.Context, name string) formerSecrecy {
-	open := func(object.ID) Secrecy { return Secrecy{} }
+	open := func(object.ID) secrecy.Partial { return secrecy.Partial{} }
 	namespace, short, owned := strings.Cut(name, "/")
 	if !owned {
 		return open
@@ -117,22 +75,22 @@ func (p *preview) buildFormer(ctx context.Context, name string) formerSecrecy {
 	if err != nil {
 		return nil
 	}
-	secrecies := map[object.ID]Secrecy{}
+	secrecies := map[object.ID]secrecy.Partial{}
 	for _, m := range built.Manifests {
 		secrecies[m.ID] = secrecyOf(m, built)
 		if id := (object.ID{Group: m.Group, Kind: m.Kind, Name: m.Name}); !hasKey(secrecies, id) { // Its kind may have no namespace.
 			secrecies[id] = secrecies[m.ID]
 		}
 	}
-	return func(id object.ID) Secrecy {
+	return func(id object.ID) secrecy.Partial {
 		if !hasKey(secrecies, id) {
-			return Secrecy{Sensitive: true}
+			return allHidden
 		}
 		return secrecies[id]
 	}
 }
 
-func hasKey(secrecies map[object.ID]Secrecy, id object.ID) bool {
+func hasKey(secrecies map[object.ID]secrecy.Partial, id object.ID) bool {
 	_, has := secrecies[id]
 	return has
 }

@@ -24,7 +24,9 @@ func (p *Pruning) Check(ctx context.Context, size int) error {
 }
 
 func (p *Pruning) judge(going []inventory.Record, size int) error {
-	departure := decide.Departure{Size: size, Origin: p.Snap.Origin, Stored: p.Set.Inventory.Revisions(), Limit: p.Set.Settings.MaxPrune}
+	departure := decide.Departure{
+		Size: size, Revision: p.Snap.Revision, Origin: p.Snap.Origin, Stored: p.Set.Inventory.Revisions(), Limit: p.Set.Settings.MaxPrune,
+	}
 	var unexplained []object.ID
 	for _, record := range going {
 		departure.Going = append(departure.Going, record.ID)

@@ -23,6 +23,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/ownership"
 	"github.com/trueup-gitops/trueup/internal/redact"
 	"github.com/trueup-gitops/trueup/internal/report"
+	"github.com/trueup-gitops/trueup/internal/secrecy"
 )
 
 func (p *Pruning) lockAndRemove(ctx context.Context, finder *cascade.Finder, r *Removal) {
@@ -108,18 +109,17 @@ func (p *Pruning) unlabel(ctx context.Context, ref cluster.Ref, u *unstructured.
 }
 
 func (p *Pruning) delete(ctx context.Context, r *Removal, ref cluster.Ref, u *unstructured.Unstructured, permit decide.Permit) error {
-	secret := r.record.GroupKind() == object.Secret
-	sensitive := secret || r.record.Sensitive
+	hidden := secrecy.Judge(u, nil).Or(r.record.Secrecy)
 	if err := cascade.Delete(ctx, p.Set.Engine.Cluster, ref, permit, p.Set.Settings.DryRun); err != nil {
 		var secrets redact.Secrets
-		if sensitive {
+		if hidden.Sensitive {
 			secrets.AddObject(u.Object)
 		}
 		return secrets.Error(err)
 	}
 	r.deleted = u
 	r.conclude(report.Deleted, "")
-	r.Entry.Fields = report.Fields(apply.Deletion(u, p.Set.Manager()), sensitive, secret)
+	r.Entry.Fields = report.Fields(r.record.ID, apply.Deletion(u, p.Set.Manager()), hidden)
 	p.forget(r.record.ID)
 	return nil
 }

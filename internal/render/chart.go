@@ -9,6 +9,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strings"
 
 	"helm.sh/helm/v4/pkg/ignore"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -17,8 +18,8 @@ import (
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
-// maxChartBytes is Helm's own limit.
-const maxChartBytes = 100 << 20
+// MaxChartBytes is Helm's own limit.
+const MaxChartBytes = 100 << 20
 
 // IsChart reports whether the folder is a Helm chart. A kustomization beside Chart.yaml comes first.
 func (o Options) IsChart() bool {
@@ -48,6 +49,12 @@ func (o Options) ReadChart() (*ChartFiles, error) {
 		return nil, fmt.Errorf("%s: %w", path.Join(c.Dir, ignore.HelmIgnore), err)
 	}
 	c.ignored.AddDefaults()
+	for _, damage := range (&renderer{Options: o}).emptySubmodules() {
+		if c.Dir == "." || strings.HasPrefix(damage.Name, c.Dir+"/") {
+			damage.Suspects = object.AnyKind // A template may read the files of any folder.
+			c.Damage = append(c.Damage, damage)
+		}
+	}
 	return c, c.readFolder(".", nil)
 }
 
@@ -88,8 +95,8 @@ func (c *ChartFiles) readFile(name string) error {
 		return err
 	}
 	c.size += len(data)
-	if c.size > maxChartBytes {
-		return fmt.Errorf("the chart %s is larger than %d MiB; list what it does not need in .helmignore", c.Dir, maxChartBytes>>20)
+	if c.size > MaxChartBytes {
+		return fmt.Errorf("the chart %s is larger than %d MiB; list what it does not need in .helmignore", c.Dir, MaxChartBytes>>20)
 	}
 	if chartText.MatchString(name) {
 		if data, err = document.Text(inSource, data); err != nil {
@@ -111,9 +118,9 @@ func (o Options) ReadText(name string) ([]byte, error) {
 }
 
 // Object checks and normalises what a chart has rendered, as if a file had held it. The result has at most one manifest.
-func (o Options) Object(u *unstructured.Unstructured, origin string, sensitive bool) (*object.Manifest, []string, error) {
+func (o Options) Object(u *unstructured.Unstructured, origin string, hidden object.Secrecy) (*object.Manifest, []string, error) {
 	var rendered unit
-	(&renderer{Options: o}).add(&rendered, u.Object, origin, sensitive)
+	(&renderer{Options: o}).add(&rendered, u.Object, origin, hidden)
 	if len(rendered.result.Manifests) == 0 {
 		return nil, rendered.result.Warnings, errors.Join(rendered.faults...)
 	}

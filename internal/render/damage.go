@@ -14,6 +14,9 @@ import (
 
 var nothing = regexp.MustCompile(`^(\s|---|\.\.\.|(?i:null)|~|%YAML [\d.]+|\{\})*$`)
 
+// IsBlank reports whether a file has neither a document nor a comment. {} is a document.
+func IsBlank(text []byte) bool { return nothing.Match(text) && !bytes.Contains(text, []byte("{}")) }
+
 // blank returns the damage of a file that has neither a document nor a comment. Commenting a manifest out is deliberate.
 func blank(name string, text []byte, suspects string) []object.Damage {
 	if !nothing.Match(text) {

@@ -110,7 +110,7 @@ func (r *renderer) kustomize(ctx context.Context, u *unit) {
 			u.faults = append(u.faults, fmt.Errorf("%s: %w", resource.Origin, err))
 			continue
 		}
-		r.add(u, content.Object, resource.Origin, resource.Sensitive)
+		r.add(u, content.Object, resource.Origin, object.Secrecy{Sensitive: resource.Sensitive})
 	}
 }
 

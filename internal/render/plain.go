@@ -12,6 +12,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/document"
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/secrecy"
 	"github.com/trueup-gitops/trueup/internal/sops"
 )
 
@@ -42,7 +43,7 @@ func (r *renderer) plain(u *unit, data []byte) error {
 		case content["apiVersion"] == object.APIVersion:
 			u.warn("%s: skipped, as it configures trueup and is no Kubernetes object", origin)
 		default:
-			r.add(u, content, origin, decrypted)
+			r.add(u, content, origin, object.Secrecy{Sensitive: decrypted})
 		}
 	})
 	u.result.Damage = slices.Concat(blank(u.name, text, ""), foreign(u.name, skipped, len(skipped) < documents))
@@ -113,7 +114,7 @@ func listItems(node *yaml.Node, value any) (items []any, nodes []*yaml.Node, isL
 }
 
 // add decrypts, substitutes, checks and normalises one object.
-func (r *renderer) add(u *unit, content map[string]any, origin string, sensitive bool) {
+func (r *renderer) add(u *unit, content map[string]any, origin string, hidden object.Secrecy) {
 	manifest := &unstructured.Unstructured{Object: content}
 	if why := (object.Meta{Annotations: manifest.GetAnnotations()}).IdleHook(); why != "" && manifest.GetName() == "" {
 		u.warn("%s: skipped: %s", origin, why) // Such a hook may have only a generateName.
@@ -121,7 +122,8 @@ func (r *renderer) add(u *unit, content map[string]any, origin string, sensitive
 	}
 	decrypted, err := r.Keys.Object(manifest)
 	if err == nil && len(r.Vars) > 0 {
-		err = substitution{vars: r.Vars, quoting: u.quoting, secret: sensitive || decrypted || manifest.GetKind() == object.Secret.Kind}.object(manifest)
+		secret := hidden.Or(secrecy.OfKind(object.IDOf(manifest))).Sensitive || decrypted
+		err = substitution{vars: r.Vars, quoting: u.quoting, secret: secret}.object(manifest)
 	}
 	if err == nil {
 		nameHook(manifest)
@@ -141,7 +143,7 @@ func (r *renderer) add(u *unit, content map[string]any, origin string, sensitive
 		u.faults = append(u.faults, fmt.Errorf("%s: %w", origin, err))
 		return
 	}
-	frozen, err := object.NewManifest(manifest, origin, sensitive || decrypted)
+	frozen, err := object.NewManifest(manifest, origin, hidden.Or(secrecy.OfManifest(manifest, decrypted)))
 	if err != nil {
 		u.faults = append(u.faults, err)
 		return

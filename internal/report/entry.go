@@ -13,6 +13,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/ownership"
 	"github.com/trueup-gitops/trueup/internal/redact"
+	"github.com/trueup-gitops/trueup/internal/secrecy"
 )
 
 // Entry is what a report says of one object. reconcile.Object is its public form, and describes the fields.
@@ -103,32 +104,34 @@ func (e Entry) withoutValues() Entry {
 }
 
 // Show fills in what a plan changes.
-func (e *Entry) Show(plan *apply.Plan, manifest *object.Manifest, sensitive bool) {
+func (e *Entry) Show(plan *apply.Plan, manifest *object.Manifest, hidden object.Secrecy) {
 	changes := plan.Changes
 	if plan.Action == apply.Create {
 		changes = plan.Creation()
 	}
-	e.Fields = Fields(changes, sensitive, manifest.GroupKind() == object.Secret)
+	e.Fields = Fields(manifest.ID, changes, hidden)
 	e.Manager = plan.Manager
 	e.OtherManagers = Managers(plan.Others)
-	if !sensitive {
+	if !hidden.Sensitive {
 		e.RestorePatch = plan.Restore
 	}
-	if !sensitive && plan.Action == apply.Create {
+	if !hidden.Sensitive && plan.Action == apply.Create {
 		e.Manifest = manifest.Content().Encoded()
+	}
+	if len(manifest.Unforeseeable) > 0 && !hidden.Sensitive {
+		e.hideUnforeseeable(manifest)
 	}
 }
 
-// Fields converts changes. Of a sensitive object only labels show their values: other tools copy a whole
-// Secret into an annotation.
-func Fields(changes []apply.Change, sensitive, secret bool) []drift.Field {
+// Fields converts an object's changes, without what is hidden.
+func Fields(id object.ID, changes []apply.Change, hidden object.Secrecy) []drift.Field {
 	var fields []drift.Field
 	for _, change := range changes {
 		f := drift.Field{
-			Path: change.Path.String(), Change: string(change.Op), Live: change.Before, Desired: change.After, Manager: change.Manager, Time: change.Time,
+			Path: secrecy.Path(hidden, change.Path), Change: string(change.Op), Live: change.Before, Desired: change.After,
+			Manager: change.Manager, Time: change.Time,
 		}
-		harmless := secret && (f.Path == ".type" || field.HasPrefix(change.Path, field.Named("metadata", "labels")))
-		if sensitive && !harmless {
+		if !secrecy.ShowsValue(hidden, id, change.Path) {
 			f.Live, f.Desired = Masked(f.Live), Masked(f.Desired)
 		}
 		fields = append(fields, f)
@@ -165,7 +168,7 @@ func ActionOf(action apply.Action) Action {
 }
 
 // Follow notes how a generated object's manifest differs from the object that it replaces, unless that is nil.
-func (e *Entry) Follow(manifest *object.Manifest, former *unstructured.Unstructured, sensitive bool) {
+func (e *Entry) Follow(manifest *object.Manifest, former *unstructured.Unstructured, hidden object.Secrecy) {
 	if former == nil {
 		return
 	}
@@ -177,5 +180,5 @@ func (e *Entry) Follow(manifest *object.Manifest, former *unstructured.Unstructu
 		changes = append(changes, apply.Change{Change: difference})
 	}
 	e.Replaces = former.GetName()
-	e.Changes = Fields(changes, sensitive, false)
+	e.Changes = Fields(manifest.ID, changes, hidden)
 }

@@ -16,6 +16,9 @@ func (b *Board) nextInBatch() *Move {
 	if move := b.start(list.Where(b.batch, inState(Claimed))); move != nil {
 		return move
 	}
+	if move := b.vacate(list.Where(b.batch, inState(Vacating))); move != nil {
+		return move
+	}
 	if move := b.markNow(list.Where(b.batch, (*Task).needsMark), nil); move != nil {
 		return move
 	}
@@ -113,6 +116,8 @@ func takeOutcomes(tasks []*Task, results Results, withheld bool) {
 		switch ending := t.outcome.Ending; {
 		case ending == Errored:
 			t.State = Failed
+		case ending == Lingering:
+			t.State = Vacating
 		case ending == LeftPaused:
 			t.State = Paused
 		case withheld && t.Deployment:

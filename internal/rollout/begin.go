@@ -77,6 +77,18 @@ func (b *Board) createHome() *Move {
 	return b.write([]*Task{home}, "")
 }
 
+// remember has a chart's generated values stored before any object uses them.
+func (b *Board) remember() *Move {
+	if !b.revision.Release.Generated || b.settings.DryRun {
+		return nil
+	}
+	return &Move{Do: Remember, then: func(results Results) {
+		if results.Err != nil {
+			b.refuse()
+		}
+	}}
+}
+
 // begin puts the revision in force in the inventory, schedules its hooks, and marks what is about to be written.
 // With those marks a crash orphans no object, and no other process takes the deployment for drift.
 func (b *Board) begin() *Move {
@@ -85,6 +97,9 @@ func (b *Board) begin() *Move {
 	atOnce, stale := b.markedAtBegin()
 	change := func(draft *inventory.Draft, now time.Time) error {
 		before := draft.Revisions()
+		if b.revision.Release.Number > 0 && before.Basis() != b.revision.Basis && !b.isInForce(draft) {
+			return inventory.ErrOutdated
+		}
 		scheduled = b.schedule(draft)
 		begun = b.progress.Begin(before, b.Size(draft), scheduled.installing, now)
 		if b.settings.DryRun { // Its marks would stay in memory, with no deployment to clear them.
@@ -92,6 +107,9 @@ func (b *Board) begin() *Move {
 		}
 		// A run that is about to prune what is marked must learn that its revision is no longer in force.
 		if !b.isInForce(draft) && b.anyMarked(draft) {
+			draft.StoreNow()
+		}
+		if before.Release.Number != b.revision.Release.Number { // Two runs must not take one number.
 			draft.StoreNow()
 		}
 		draft.SetRevisions(begun.Stored())

@@ -16,8 +16,11 @@ type Revision struct {
 	Name string
 	inventory.Identity
 	Origin inventory.Origin
-	Order  Order
-	Damage []object.Damage
+	// Release is zero unless the revision is a chart's. Basis is then the inventory that it was rendered on.
+	Release inventory.Release
+	Basis   inventory.Basis
+	Order   Order
+	Damage  []object.Damage
 }
 
 // Settings say how a pass deploys.
@@ -76,7 +79,7 @@ type part func(*Board) *Move
 // Deploy returns the board of a pass that deploys a revision. found has its objects in the order of writing.
 func Deploy(revision Revision, found []Finding, stale []object.ID, stored Records, settings Settings) *Board {
 	b := &Board{revision: revision, settings: settings, stored: stored, stale: stale}
-	b.progress = Of(revision.Name, revision.Identity, revision.Origin)
+	b.progress = Of(inventory.Revisions{Revision: revision.Name, Identity: revision.Identity, Release: revision.Release, Origin: revision.Origin})
 	b.resumes = stored.Revisions().Underway
 	b.addTasks(found)
 	for _, t := range b.tasks {
@@ -84,7 +87,7 @@ func Deploy(revision Revision, found []Finding, stale []object.ID, stored Record
 	}
 	b.agenda = []part{
 		(*Board).assess, (*Board).observeRuns, (*Board).assessRuns, (*Board).diagnose, (*Board).check,
-		(*Board).createHome, (*Board).begin, (*Board).putInForce,
+		(*Board).createHome, (*Board).remember, (*Board).begin, (*Board).putInForce,
 		(*Board).writeAtOnce, (*Board).writeWaves, (*Board).awaitJobs, (*Board).writeTheRest,
 		(*Board).tidyHooks, (*Board).awaitReadiness, (*Board).markStale, (*Board).claimFailureHooks,
 		(*Board).conclude, (*Board).prune,

@@ -58,7 +58,7 @@ func (b *Board) storeProgress(more func(*inventory.Draft)) *Move {
 	}}
 }
 
-// prune has the tasks that were written and not waited for, as nothing shows that they are ready.
+// prune names in its move the objects that were written and not waited for. Their old Pods may still need what is pruned.
 func (b *Board) prune() *Move {
 	move := &Move{Do: Prune, Reason: b.whyNotPrune()}
 	move.Tasks = list.Where(b.tasks, func(t *Task) bool { return t.State == Written && t.outcome.Ending == Applied })

@@ -14,6 +14,7 @@ import (
 )
 
 // This file has the moves that take a hook or an awaited Job from its turn to its end: claim, start, record, tidy.
+// writeStage and nextInBatch ask for the first two when its wave has come, and await tells noteEnds and noteReady how it ended.
 
 // enter reports whether a hook runs in a wave of this phase, and readies it for that.
 func (t *Task) enter(phase object.Phase) bool {
@@ -72,7 +73,7 @@ func (b *Board) claim(tasks []*Task) *Move {
 	})
 }
 
-// leavePaused keeps up the pauses of runs without claiming them. If a pause has just ended, the next pass starts the run.
+// leavePaused does not claim a hook or a Job that is paused, and only records its pause. If a pause has just ended, the next pass starts the run.
 func (b *Board) leavePaused(tasks []*Task) *Move {
 	return on(tasks, Move{Do: Write, Reason: "its pause has just ended", then: func(results Results) {
 		takeOutcomes(tasks, results, true)
@@ -102,7 +103,7 @@ func (b *Board) claimIn(draft *inventory.Draft, t *Task, now time.Time) (invento
 	if !reflect.DeepEqual(stored, t.run) {
 		return stored, outdated
 	}
-	if t.Role != Hook && stored.Rollout != t.Manifest.Digest { // The Job came to be created only after the revision began.
+	if t.Role != Hook && stored.Rollout != t.Manifest.Digest { // When the revision began, the Job did not yet need creating.
 		stored = scheduleJob(stored, t, recordOf(draft, t.Manifest.ID))
 	}
 	run, result := claim(stored, t, b.settings, now)
@@ -172,6 +173,18 @@ func (b *Board) start(tasks []*Task) *Move {
 	}})
 }
 
+// vacate waits for as long as the pass may last. No claim is held meanwhile, as a killed run's claim must soon end.
+func (b *Board) vacate(tasks []*Task) *Move {
+	return on(tasks, Move{Do: Vacate, then: func(results Results) {
+		for _, t := range tasks {
+			t.State = Due
+		}
+		if results.Err != nil {
+			b.shut(results)
+		}
+	}})
+}
+
 // event is news of a hook or a Job. It is stored before anything else is done, as other runs go by it.
 type event struct {
 	task  *Task
@@ -186,7 +199,7 @@ func (b *Board) noteEnds(ends []RunEnd) {
 	}
 }
 
-// noteReady takes an object that has passed a gate. A hook is ready only once its success is on record.
+// noteReady takes an object that has passed a gate. A hook is Unassessed until its success is stored, and takeRun then makes it Ready.
 func (b *Board) noteReady(t *Task) {
 	switch {
 	case t.State == Written:
@@ -288,11 +301,19 @@ func (b *Board) claimFailureHooks() *Move {
 func (b *Board) startFailureHooks(hooks []*Task) *Move {
 	return on(hooks, Move{Do: Start, Late: true, then: func(results Results) {
 		takeOutcomes(hooks, results, false)
-		for _, t := range slices.DeleteFunc(hooks, func(t *Task) bool { return t.State != Running }) {
-			t.State = Written
+		for _, t := range hooks {
+			started := t.State == Running
+			if started {
+				t.State = Written
+			}
 			b.events = append(b.events, event{t, func(draft *inventory.Draft, _ time.Time) {
 				run := recordOf(draft, t.Manifest.ID).Run
-				run.Spent, run.Started = t.uid, "" // This run counts for no other phase.
+				if started {
+					run.Spent = t.uid
+					run.Started = ""
+				} else if t.outcome.Result != Unknown { // It has certainly not run, so the next failure starts it.
+					run.FailedRollout = ""
+				}
 				setRun(draft, t.Manifest.ID, run)
 			}})
 		}

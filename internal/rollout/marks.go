@@ -22,6 +22,7 @@ func mark(draft *inventory.Draft, tasks []*Task, stale []object.ID) []object.ID 
 	for _, t := range tasks {
 		if !t.IsPaused || recordOf(draft, t.Manifest.ID).Manifest != "" {
 			ids = append(ids, t.Manifest.ID)
+			noteSecrecy(draft, t.Manifest)
 		}
 	}
 	for _, id := range stale {
@@ -35,6 +36,14 @@ func mark(draft *inventory.Draft, tasks []*Task, stale []object.ID) []object.ID 
 		draft.StoreNow()
 	}
 	return ids
+}
+
+// noteSecrecy records that an object is about to hold a secret, as the process may die just after the write.
+func noteSecrecy(draft *inventory.Draft, manifest *object.Manifest) {
+	if known := recordOf(draft, manifest.ID).Secrecy; known.Or(manifest.Secrecy) != known {
+		draft.Update(manifest.ID, func(record *inventory.Record) { record.Secrecy = record.Or(manifest.Secrecy) })
+		draft.StoreNow()
+	}
 }
 
 func unmark(draft *inventory.Draft, id object.ID) {

@@ -28,6 +28,8 @@ const (
 	Retry
 	// Check refuses a revision for what it would prune, or for lack of a place for its inventory.
 	Check
+	// Remember stores the values that a chart has generated.
+	Remember
 	// Store runs Change as a transaction on the inventory.
 	Store
 	// PutInForce has drift corrected against the revision from now on.
@@ -36,6 +38,8 @@ const (
 	Write
 	// Start plans a hook or a Job once more, and writes it, by Deadline.
 	Start
+	// Vacate waits until the earlier object under the name of a hook or a Job is gone.
+	Vacate
 	// Withhold reports objects as not written, for the Reason, and does nothing to them.
 	Withhold
 	// Wait waits at the Gate.

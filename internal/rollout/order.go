@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/trueup-gitops/trueup/internal/inventory"
+	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
@@ -45,12 +46,14 @@ type slot struct {
 	phase  object.Phase
 	number int
 	solo   object.ID
+	// kind is the place of solo's kind in Helm's order.
+	kind int
 }
 
 func (a slot) compare(b slot) int {
 	return cmp.Or(
 		cmp.Compare(slices.Index(object.Phases, a.phase), slices.Index(object.Phases, b.phase)), cmp.Compare(a.number, b.number),
-		cmp.Compare(a.solo.Name, b.solo.Name), object.Compare(a.solo, b.solo))
+		cmp.Compare(a.solo.Name, b.solo.Name), cmp.Compare(a.kind, b.kind), cmp.Compare(a.solo.Kind, b.solo.Kind), object.Compare(a.solo, b.solo))
 }
 
 var orderKeys = []string{object.WaveKey, object.ArgoWaveKey, object.DependsOnKey, object.HelmHookKey, object.ArgoHookKey}
@@ -59,8 +62,9 @@ func hasOrderKey(m *object.Manifest) bool {
 	return slices.ContainsFunc(orderKeys, func(key string) bool { return m.Value(key) != "" }) && m.IdleHook() == ""
 }
 
-// Arrange reads the order of a revision. The error joins all faults that it finds.
-func Arrange(catalog object.Catalog) (Order, error) {
+// Arrange reads the order of a revision. helmKinds is the order of Helm's hooks that have one weight and name.
+// The error joins all faults that it finds.
+func Arrange(catalog object.Catalog, helmKinds []string) (Order, error) {
 	if !slices.ContainsFunc(catalog.Manifests, hasOrderKey) {
 		return Order{}, nil
 	}
@@ -69,7 +73,7 @@ func Arrange(catalog object.Catalog) (Order, error) {
 	var faults []error
 	for _, m := range catalog.Manifests {
 		var err error
-		if slots[m.ID], err = slotsOf(m); err != nil {
+		if slots[m.ID], err = slotsOf(m, helmKinds); err != nil {
 			faults = append(faults, fmt.Errorf("%s: %s: %w", m.Origin, m.ID, err))
 		}
 		digests = append(digests, m.Namespace+m.Digest)
@@ -87,8 +91,8 @@ func Arrange(catalog object.Catalog) (Order, error) {
 }
 
 // slotsOf returns the waves of an object, in order. Only a hook can have several, or none.
-func slotsOf(m *object.Manifest) ([]slot, error) {
-	hook := m.Hook()
+func slotsOf(m *object.Manifest, helmKinds []string) ([]slot, error) {
+	hook := cmp.Or(m.Hook(), m.Early)
 	at := slot{phase: object.Sync}
 	if hook != nil {
 		at.number = hook.Weight
@@ -106,6 +110,11 @@ func slotsOf(m *object.Manifest) ([]slot, error) {
 	}
 	if hook.Helm {
 		at.solo = m.ID
+		at.kind = slices.Index(append(slices.Clip(helmKinds), m.Kind), m.Kind) // A kind that Helm does not know comes last.
+	}
+	if hook == m.Early {
+		at.phase = object.PreSync
+		return []slot{at}, nil
 	}
 	var slots []slot
 	for _, at.phase = range object.Phases {
@@ -122,9 +131,18 @@ func homesOf(catalog object.Catalog, m *object.Manifest) []object.ID {
 }
 
 // hoistHomes moves each Namespace and CRD to the first wave that needs it, which could never be written otherwise.
+// As in Helm, every hook may need a chart's crds/.
 func hoistHomes(catalog object.Catalog, slots map[object.ID][]slot) {
+	var chartCRDs []object.ID
+	for _, m := range list.Where(catalog.Manifests, func(m *object.Manifest) bool { return m.InChartCRDs }) {
+		chartCRDs = append(chartCRDs, m.ID)
+	}
 	for _, m := range catalog.Manifests {
-		for _, home := range homesOf(catalog, m) {
+		homes := homesOf(catalog, m)
+		if m.Hook() != nil {
+			homes = append(homes, chartCRDs...)
+		}
+		for _, home := range homes {
 			if own := slots[m.ID]; len(own) > 0 && len(slots[home]) > 0 && own[0].compare(slots[home][0]) < 0 {
 				slots[home] = own[:1]
 			}
@@ -187,6 +205,16 @@ func (o Order) HasPredecessor(id object.ID, matches func(object.ID) bool) bool {
 	return slices.ContainsFunc(o.Needs[id], matches) || slices.ContainsFunc(o.Waves[:o.first[id]], func(wave Wave) bool {
 		return (own.Phase != object.Sync || wave.Phase == object.Sync) && slices.ContainsFunc(wave.Members, matches)
 	})
+}
+
+// HelmJobsBefore returns the Jobs and Pods that Helm would run before it looks at any ordinary object.
+func (o Order) HelmJobsBefore() (ids []object.ID) {
+	for _, wave := range o.Waves {
+		if wave.Phase == object.PreSync && object.RunsOnce(wave.Solo.GroupKind()) {
+			ids = append(ids, wave.Solo)
+		}
+	}
+	return ids
 }
 
 // RankOf returns an object's place, for pruning it in reverse once it has left the source.

@@ -35,7 +35,7 @@ func TestArrange(t *testing.T) {
 		"a b | m s | b": {"a": {argo: "PreSync"}, "b": {argo: "PreSync,PostSync"}, "m": nil, "s": {argo: "Sync"}, "f": {argo: "SyncFail"}},
 		"m | a":         {"a": {argo: "PostSync", helm: "pre-install"}, "m": {helm: "crd-install"}},
 	} {
-		order, err := Arrange(annotated(objects))
+		order, err := Arrange(annotated(objects), nil)
 		var waves []string
 		for _, wave := range order.Waves {
 			waves = append(waves, strings.ReplaceAll(joined(wave.Members, " "), "ConfigMap/", ""))
@@ -62,7 +62,7 @@ func TestDependenciesComeFirstAndArePrunedLast(t *testing.T) {
 			}
 			objects[fmt.Sprint(name)] = keys{object.WaveKey: fmt.Sprint(i / 5), object.DependsOnKey: strings.Join(needs, ", ")}
 		}
-		order, err := Arrange(annotated(objects))
+		order, err := Arrange(annotated(objects), nil)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -77,7 +77,7 @@ func TestDependenciesComeFirstAndArePrunedLast(t *testing.T) {
 		}
 		if len(links) > 0 {
 			objects[links[0][0]][object.DependsOnKey] += ",/ConfigMap/" + links[0][1]
-			if _, err := Arrange(annotated(objects)); err == nil || !strings.Contains(err.Error(), "cycle") {
+			if _, err := Arrange(annotated(objects), nil); err == nil || !strings.Contains(err.Error(), "cycle") {
 				t.Fatalf("a cycle gave %v", err)
 			}
 		}

@@ -56,7 +56,7 @@ func (p *process) beginPass(catalog object.Catalog) {
 	var digests []string
 	var found []Finding
 	p.catalog, p.found, p.stale, p.moves, p.epochOfBegin = catalog, map[object.ID]*Finding{}, nil, 0, -1
-	order, err := Arrange(catalog)
+	order, err := Arrange(catalog, nil)
 	p.must(err)
 	for _, m := range slices.SortedStableFunc(slices.Values(catalog.Manifests), func(a, b *object.Manifest) int { return order.Compare(a.ID, b.ID) }) {
 		digests = append(digests, m.Digest)

@@ -47,9 +47,7 @@ type Progress struct {
 }
 
 // Of returns the progress of a revision that is to be deployed.
-func Of(revision string, identity inventory.Identity, origin inventory.Origin) Progress {
-	return Progress{Status: Validating, target: inventory.Revisions{Revision: revision, Identity: identity, Origin: origin}}
-}
+func Of(target inventory.Revisions) Progress { return Progress{Status: Validating, target: target} }
 
 // Begin puts the revision in force in place of before, when the set has size objects.
 func (p Progress) Begin(before inventory.Revisions, size int, installing bool, now time.Time) Progress {
@@ -186,6 +184,7 @@ func (p Progress) Stored() inventory.Revisions {
 func (p Progress) StoredOver(current inventory.Revisions) inventory.Revisions {
 	stored := p.Stored()
 	stored.Revision, stored.Identity, stored.Origin, stored.Time = current.Revision, current.Identity, current.Origin, current.Time
+	stored.Release = current.Release
 	return stored
 }
 

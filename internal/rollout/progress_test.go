@@ -21,7 +21,7 @@ func TestProgress(t *testing.T) {
 	)
 	// The pass has marked a, b and the stale object. An earlier run may have marked old.
 	begun := func(before inventory.Revisions) Progress {
-		return Of("2", inventory.Identity{}, inventory.Origin{}).Begin(before, 3, false, time.Time{}).Marking([]object.ID{id("a"), id("b"), id("stale")})
+		return Of(inventory.Revisions{Revision: "2"}).Begin(before, 3, false, time.Time{}).Marking([]object.ID{id("a"), id("b"), id("stale")})
 	}
 	for name, c := range map[string]struct {
 		progress Progress
@@ -49,11 +49,11 @@ func TestProgress(t *testing.T) {
 			unmarked = append(unmarked, id.Name)
 		}
 		slices.Sort(unmarked)
-		if got.Status != c.state || got.Stored() != c.stored || strings.Join(unmarked, " ") != c.unmarks {
+		if got.Status != c.state || !got.Stored().Equal(c.stored) || strings.Join(unmarked, " ") != c.unmarks {
 			t.Errorf("%s: state %d, stored %+v, unmarks %v", name, got.Status, got.Stored(), unmarked)
 		}
 	}
-	if stored := begun(one).Stored(); stored != underway || StandsHalfway(stored) || !StandsHalfway(halfway) {
+	if stored := begun(one).Stored(); !stored.Equal(underway) || StandsHalfway(stored) || !StandsHalfway(halfway) {
 		t.Errorf("a run that dies leaves %+v", stored)
 	}
 	if guard := Guard(nil).Progress().Begin(one, 0, false, time.Time{}).Stop().End(nil); guard.Status != Guarding || begun(one).Withholds() != "" {
@@ -65,10 +65,10 @@ func TestOriginAndTime(t *testing.T) {
 	then, now := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), time.Date(2031, 1, 1, 0, 0, 0, 0, time.UTC)
 	prod, dev := inventory.Origin{Source: "s", Path: "prod"}, inventory.Origin{Source: "s", Path: "dev"}
 	before := inventory.Revisions{Revision: "1", Origin: prod, Time: then}
-	if again := Of("1", inventory.Identity{}, prod).Begin(before, 9, false, now).End(nil).Stored(); again != before {
+	if again := Of(inventory.Revisions{Revision: "1", Origin: prod}).Begin(before, 9, false, now).End(nil).Stored(); !again.Equal(before) {
 		t.Errorf("a pass without news stores %+v", again)
 	}
-	moved := Of("1", inventory.Identity{}, dev).Begin(before, 9, false, now).End(nil)
+	moved := Of(inventory.Revisions{Revision: "1", Origin: dev}).Begin(before, 9, false, now).End(nil)
 	if stored := moved.Stored(); stored.Origin != dev || stored.Time != now || stored.Former != (inventory.Former{Origin: prod, Objects: 9}) {
 		t.Errorf("another path stores %+v", stored)
 	}

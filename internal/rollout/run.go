@@ -15,7 +15,7 @@ const (
 	// startTime is how long the holder of a claim has to start the run. The claim lasts longer, as clocks differ.
 	startTime = 35 * time.Second
 	claimLife = startTime + 10*time.Second
-	// resultGrace is how long a run that has vanished is left to whoever may have seen how it ended.
+	// resultGrace is how long a Job that has vanished is not started again. Another process may be about to record its success.
 	resultGrace = 5 * time.Second
 
 	firstRetry = 10 * time.Second
@@ -68,7 +68,7 @@ func claim(run inventory.Run, t *Task, settings Settings, now time.Time) (invent
 	return run, won
 }
 
-// runningUID returns the object that is the run which is due, or "". It may have ended, if the watch saw how.
+// runningUID returns the object that is the run which is due, or "". That may be an object which is gone, if the watch saw how it ended.
 func runningUID(run inventory.Run, t *Task) types.UID {
 	switch {
 	case len(run.Due) == 0:

@@ -28,7 +28,7 @@ func (b *Board) schedule(records Records) schedule {
 	firstContact := stored.Revision == ""
 	existed := func(t *Task) bool { return t.Role != Hook && t.Seen != nil && t.Stage != object.StageDefinitions }
 	s := schedule{runs: map[*Task]inventory.Run{}}
-	s.installing = stored.Installing || (firstContact && !slices.ContainsFunc(b.tasks, existed))
+	s.installing = stored.Installing || (firstContact && !b.revision.Release.Upgrade && !slices.ContainsFunc(b.tasks, existed))
 	changedHooks := list.Where(b.runners, func(t *Task) bool {
 		runs := t.isWantedHook() && len(t.hook.PhasesOf(s.installing)) > 0
 		knowable := s.installing || !firstContact // Without an inventory nothing shows that a hook has changed.
@@ -221,14 +221,11 @@ func (b *Board) storeSchedule(draft *inventory.Draft, s schedule) {
 
 // noteHookManifest records a hook's manifest when it is scheduled, as only a later change of it is a reason to run.
 func noteHookManifest(draft *inventory.Draft, manifest *object.Manifest) {
-	if record := recordOf(draft, manifest.ID); record.Manifest == manifest.Digest && record.Sensitive == manifest.Sensitive {
-		return
+	noteSecrecy(draft, manifest)
+	if recordOf(draft, manifest.ID).Manifest != manifest.Digest {
+		draft.Update(manifest.ID, func(record *inventory.Record) { record.Manifest = manifest.Digest })
+		draft.StoreNow()
 	}
-	draft.StoreNow()
-	draft.Update(manifest.ID, func(record *inventory.Record) {
-		record.Manifest = manifest.Digest
-		record.Sensitive = manifest.Sensitive
-	})
 }
 
 // forgetDueHook is for an object that is no hook now. If it was one and has yet to succeed, it is new if it comes back.

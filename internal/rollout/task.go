@@ -37,6 +37,8 @@ const (
 	Blocked
 	// Claimed is a hook or a Job that this run, and no other, may start now.
 	Claimed
+	// Vacating is a hook or a Job whose earlier object is slow to go. It is claimed again afterwards.
+	Vacating
 	// Running is a hook that has been started, by this run or another, and has not been seen to succeed.
 	Running
 	// Written objects have been dealt with, whether or not that took a write.
@@ -157,10 +159,12 @@ const (
 	LeftDrifted
 	LeftPaused
 	Errored
+	// Lingering means that the object of an earlier try was deleted, and was still there when the claim ran out.
+	Lingering
 )
 
 // IsPending reports whether the object has yet to be dealt with.
-func (t *Task) IsPending() bool { return t.State >= Unassessed && t.State <= Claimed }
+func (t *Task) IsPending() bool { return t.State >= Unassessed && t.State <= Vacating }
 
 // HasWork reports whether the object must wait for its wave. Any other is dealt with at once.
 func (t *Task) HasWork() bool {

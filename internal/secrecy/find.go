@@ -1,4 +1,6 @@
-package chart
+// Package secrecy decides what is secret: which texts, which objects, and how much of such an object may be shown.
+// It does no I/O. Package redact masks the texts in messages.
+package secrecy
 
 import (
 	"encoding/base64"
@@ -23,8 +25,8 @@ var (
 	nameKey = regexp.MustCompile(`(?i)existing|pull`)
 )
 
-// LikelySecrets returns the values of the Secrets among objects, and those of values whose key says that they are secret.
-func LikelySecrets(objects []Object, values ...map[string]any) []string {
+// Likely returns the values of the Secrets among objects, and those of values whose key says that they are secret.
+func Likely(objects []*unstructured.Unstructured, values ...map[string]any) []string {
 	var found []string
 	for _, tree := range values {
 		for steps, node := range object.Walk(tree) {
@@ -34,8 +36,8 @@ func LikelySecrets(objects []Object, values ...map[string]any) []string {
 			}
 		}
 	}
-	for _, o := range objects {
-		found = append(found, valuesOf(o.Unstructured)...)
+	for _, u := range objects {
+		found = append(found, HeldBy(u)...)
 	}
 	return slices.DeleteFunc(found, func(text string) bool { return len(text) < shortSecret })
 }
@@ -56,18 +58,59 @@ func nameOfValue(steps []object.Step) string {
 	return ""
 }
 
-// valuesOf returns what a Secret holds, and nothing for another kind.
-func valuesOf(u *unstructured.Unstructured) []string {
+// HeldBy returns what a Secret holds, and nothing for another kind.
+func HeldBy(u *unstructured.Unstructured) []string {
 	if object.IDOf(u).GroupKind() != object.Secret {
 		return nil
 	}
 	return slices.AppendSeq(Texts(u.Object["stringData"]), maps.Values(object.SecretData(u.Object)))
 }
 
-// Repeats reports whether the object has one of the secrets. What is part of its name is no secret, and a short one
-// counts only as a whole value.
-func Repeats(u *unstructured.Unstructured, secrets []string) bool {
-	texts := Texts(u.Object)
+// Judge returns how much of an object is to be hidden, as it is a Secret or repeats one of the secrets.
+func Judge(u *unstructured.Unstructured, secrets []string) object.Secrecy {
+	isSecret := object.IDOf(u).GroupKind() == object.Secret
+	if !isSecret && len(secrets) == 0 {
+		return object.Public
+	}
+	isPlainWord := func(text string) bool { return len(text) < shortSecret || commonWord.MatchString(text) }
+	telling := slices.DeleteFunc(slices.Concat(secrets, HeldBy(u)), isPlainWord)
+	switch {
+	case len(telling) > 0 && repeats(u, shownWords(u), telling):
+		return object.SecretThroughout
+	case isSecret, repeats(u, Texts(u.Object), secrets):
+		return object.SecretValues
+	}
+	return object.Public
+}
+
+// shownWords returns the texts that a report shows even where it hides values: the keys, the names of the items of lists,
+// and a Secret's labels.
+func shownWords(u *unstructured.Unstructured) []string {
+	words := map[string]bool{}
+	for steps, node := range object.Walk(u.Object) {
+		if len(steps) == 0 {
+			continue
+		}
+		key := steps[len(steps)-1].Key
+		words[key] = true
+		if name, isText := node.(string); isText && key == "name" && len(steps) > 2 {
+			words[name] = true
+		}
+	}
+	if object.IDOf(u).GroupKind() == object.Secret {
+		for _, value := range u.GetLabels() {
+			words[value] = true
+		}
+	}
+	return slices.Collect(maps.Keys(words))
+}
+
+// commonWord matches a value such as "postgres" or "password", which turns up in keys and labels by chance.
+var commonWord = regexp.MustCompile(`^([a-z]{1,10}|[A-Z]{1,10})$`)
+
+// repeats reports whether one of an object's texts has one of the secrets. What is part of its name is no secret, and a
+// short one counts only as a whole value.
+func repeats(u *unstructured.Unstructured, texts, secrets []string) bool {
 	for _, text := range texts {
 		if decoded, err := base64.StdEncoding.DecodeString(text); err == nil && len(decoded) >= shortSecret {
 			texts = append(texts, string(decoded))

@@ -1,4 +1,4 @@
-package chart
+package secrecy
 
 import (
 	"slices"
@@ -21,7 +21,7 @@ func TestLikelySecretsGoByTheNameOfAValue(t *testing.T) {
 		if err := yaml.Unmarshal([]byte(values), &tree); err != nil {
 			t.Fatal(err)
 		}
-		if got := LikelySecrets(nil, tree); !slices.Equal(got, want) {
+		if got := Likely(nil, tree); !slices.Equal(got, want) {
 			t.Errorf("%s: got %q, want %q", values, got, want)
 		}
 	}

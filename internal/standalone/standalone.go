@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -30,6 +31,8 @@ type Set struct {
 	// continuous is set under a daemon, and inventoryLive while a watch keeps the inventory up to date.
 	continuous    bool
 	inventoryLive atomic.Bool
+	// requestPass is nil until Follow has been called.
+	requestPass atomic.Pointer[func()]
 }
 
 var (
@@ -40,7 +43,9 @@ var (
 // New returns the set of this name, whose inventory is in the source's namespace.
 func New(name string, source *desired.Source, dryRun bool) *Set {
 	client := source.Planner.Cluster
-	return &Set{name: name, source: source, cluster: client, inventory: secrets.Open(client, source.Namespace, name, dryRun)}
+	source.Inventory = secrets.Open(client, source.Namespace, name, dryRun)
+	source.Memory = secrets.Generated{Cluster: client, Namespace: source.Namespace, Set: name}
+	return &Set{name: name, source: source, cluster: client, inventory: source.Inventory}
 }
 
 // Labels returns the labels of a set's objects.
@@ -98,8 +103,23 @@ func (s *Set) Current(ctx context.Context) (owner.Offer, error) {
 	if offer.Fault == nil {
 		offer.Snapshot, offer.Fault = s.source.Newest(ctx, discovered)
 	}
+	if offer.Snapshot != nil {
+		for _, expiry := range offer.Snapshot.Release.Expiries {
+			if warning := expiry.Warning(time.Now()); warning != "" {
+				offer.Warnings = append(offer.Warnings, warning)
+			}
+		}
+	}
 	return offer, nil
 }
+
+// Remember implements owner.Deployer.
+func (s *Set) Remember(ctx context.Context, snap *desired.Snapshot) error {
+	return s.source.Remember(ctx, snap)
+}
+
+// Forget implements owner.Deployer.
+func (s *Set) Forget(ctx context.Context) error { return s.source.Memory.Remove(ctx) }
 
 // Revisit implements owner.Deployer.
 func (s *Set) Revisit(ctx context.Context, revision string) (*desired.Snapshot, error) {
@@ -109,6 +129,7 @@ func (s *Set) Revisit(ctx context.Context, revision string) (*desired.Snapshot, 
 // Follow keeps the inventory up to date by a watch, so that an idle pass needs no request and a pause of the whole
 // set is seen at once.
 func (s *Set) Follow(ctx context.Context, changed func()) {
+	s.requestPass.Store(&changed)
 	var pause string
 	var behind bool
 	s.cluster.Follow(ctx, cluster.Query{Ref: s.inventoryRef(), MetadataOnly: true}, cluster.Follower{
@@ -149,6 +170,11 @@ func (s *Set) Clear(ctx context.Context, intent owner.Intent) (decide.Verdict, e
 	}
 	if record, _ := s.inventory.Get(intent.Manifest.ID); !record.StandsAt(intent.Manifest) {
 		return decide.Withdrawn.Because(decide.AnotherRun), nil
+	}
+	// Under Helm an edit of such an object is the chart's input. Only another rendering shows whether any drift is left.
+	if request := s.requestPass.Load(); request != nil && intent.Seen != nil && s.source.HasMissed(intent.Manifest.ID, intent.Seen.ResourceVersion) {
+		(*request)()
+		return decide.Withdrawn.Because("the chart looks it up, and is rendered again first"), nil
 	}
 	return decide.Verdict{}, nil
 }

@@ -1,0 +1,3 @@
+host: one
+user: ann
+image: shop:1

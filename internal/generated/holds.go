@@ -1,0 +1,135 @@
+package generated
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/trueup-gitops/trueup/internal/list"
+	"github.com/trueup-gitops/trueup/internal/object"
+)
+
+// Held returns the objects with the record's holds carried out. Each keeps the ID that it was rendered with.
+func (r Record) Held(objects []Object) []Object {
+	byObject := map[object.ID][]Hold{}
+	for _, hold := range r.Holds {
+		byObject[hold.Object] = append(byObject[hold.Object], hold)
+	}
+	held := slices.Clone(objects)
+	for i, o := range held {
+		if len(byObject[o.ID]) == 0 {
+			continue
+		}
+		held[i].Content = o.Content.DeepCopy()
+		editFields(held[i].Content, func(field, text string) string {
+			for _, hold := range list.Where(byObject[o.ID], func(hold Hold) bool { return hold.Field == field }) {
+				text = strings.ReplaceAll(text, string(hold.From), string(hold.To))
+			}
+			return text
+		})
+	}
+	return held
+}
+
+// holdsInForce returns the recorded holds whose text the templates still render.
+func (p *pinning) holdsInForce(final *run) []Hold {
+	byID := map[object.ID]Object{}
+	for _, o := range final.objects {
+		byID[o.ID] = o
+	}
+	return list.Where(p.Record.Holds, func(hold Hold) bool {
+		o, exists := byID[hold.Object]
+		return exists && p.lasts(hold.Release) && !p.Regenerate(o.ID) && strings.Contains(p.fieldsOf(o.Content)[hold.Field], string(hold.From))
+	})
+}
+
+// holdStandIns keeps the live text wherever a stand-in lands. doubtful has the calls whose value was neither on record nor
+// recovered, though a live field may have it. Those become stand-ins if a field does.
+func (p *pinning) holdStandIns(final *run, doubtful map[int]bool, into *Record) error {
+	var calls []int
+	for index, value := range into.Values {
+		if value.StandIn || doubtful[index] {
+			calls = append(calls, index)
+		}
+	}
+	if len(calls) == 0 {
+		return nil
+	}
+	// What is made from a stand-in has been recovered or recorded by itself, so it must not vary with it.
+	traced, err := p.trace(final, calls, func(varying map[int]bool) (*run, error) { return p.run(p.varying(final, varying, false)) })
+	if err != nil {
+		return err
+	}
+	landings := p.landingsOf(final, traced)
+	for _, checksums := range []bool{false, true} { // Whether a checksum stays depends on the other holds.
+		soFar := Outcome{Objects: final.objects, Record: *into, hashed: final.hashed}
+		for _, index := range list.Where(calls, func(index int) bool { return doubtful[index] }) {
+			staying := list.Where(landings[index], func(l landing) bool {
+				return l.place.Checksum == checksums && (!checksums || !p.CoversAChange(soFar, l.text()))
+			})
+			into.Holds = append(into.Holds, p.liveHolds(final, staying, into.Values[index].Release)...)
+		}
+	}
+	for _, index := range calls {
+		if err := p.spreadHolds(final, landings[index], doubtful[index], &into.Values[index], into); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *pinning) liveHolds(final *run, landings []landing, release int) (holds []Hold) {
+	for _, l := range landings {
+		if live := counterpart(l, p.liveText(final, l)); live != "" && l.text() != "" {
+			holds = append(holds, Hold{Object: final.bySlot[l.slot].ID, Field: l.field, From: []byte(l.text()), To: []byte(live), Release: release})
+		}
+	}
+	return holds
+}
+
+// spreadHolds gives every landing of a stand-in the live text that one of them has. It fails where that cannot be done.
+func (p *pinning) spreadHolds(final *run, landings []landing, doubtful bool, value *Value, into *Record) error {
+	var bare []landing
+	for _, l := range landings {
+		id := final.bySlot[l.slot].ID
+		isOwn := func(hold Hold) bool {
+			return hold.Object == id && hold.Field == l.field && string(hold.From) == l.text()
+		}
+		if !slices.ContainsFunc(into.Holds, isOwn) {
+			bare = append(bare, l)
+		}
+	}
+	value.StandIn = value.StandIn || len(bare) < len(landings)
+	known := slices.Concat(into.Holds, p.Record.Holds)
+	for _, l := range bare {
+		o := final.bySlot[l.slot]
+		twin := slices.IndexFunc(known, func(hold Hold) bool { return string(hold.From) == l.text() })
+		switch {
+		case twin >= 0 && value.StandIn:
+			into.Holds = append(into.Holds, Hold{Object: o.ID, Field: l.field, From: known[twin].From, To: known[twin].To, Release: value.Release})
+		case l.place.Checksum || isMetadata(l.field):
+		case value.StandIn && families[value.Func] != clock, doubtful && len(strangers(l, p.liveText(final, l), l.layout.text)) > 0:
+			return fmt.Errorf("%s/%s: %s cannot be changed: the chart makes it from a generated value that is not on record, and cannot be read from "+
+				"the live objects; give that value in --values, or have a new one made with %s", o.ID.Kind, o.ID.Name, l.field, regenerateFlag(o.ID))
+		}
+	}
+	return nil
+}
+
+// CoversAChange reports whether a checksum, whose live value cannot be made again, must change. It must if a Secret or a
+// ConfigMap that it covers differs from the live one. If it plainly covers none, it may cover any that has a generated value.
+func (j Job) CoversAChange(outcome Outcome, checksum string) bool {
+	holders := outcome.Record.Held(list.Where(outcome.Objects, func(o Object) bool { return HoldsData(o.ID) }))
+	covered := list.Where(holders, func(o Object) bool {
+		keys := slices.Collect(maps.Keys(DataOf(o.Content)))
+		return len(keys) > 0 && !slices.ContainsFunc(keys, func(key string) bool { return !strings.Contains(outcome.hashed[checksum], key) })
+	})
+	if len(covered) == 0 {
+		covered = list.Where(holders, func(o Object) bool { return outcome.Record.LandsIn(o.ID) })
+	}
+	return slices.ContainsFunc(covered, func(o Object) bool {
+		live := j.Live(o)
+		return live != nil && !maps.Equal(DataOf(o.Content), DataOf(live))
+	})
+}
