@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,6 +32,8 @@ type node struct {
 	seen map[string]bool
 	// overlapped is set if a Job was created while an earlier one had yet to end.
 	overlapped bool
+	// failsJobs has every Job fail, whatever its image.
+	failsJobs atomic.Bool
 }
 
 func (w *world) node() *node {
@@ -72,6 +75,9 @@ func (n *node) run(u *unstructured.Unstructured) {
 		return
 	}
 	n.ran = append(n.ran, u.GetName())
+	if n.failsJobs.Load() {
+		image = failingImage
+	}
 	switch image {
 	case hangingImage:
 	case failingImage:
@@ -112,6 +118,16 @@ func (n *node) hasRun(want ...string) {
 		n.w.Fatalf("these have run: %s\nwant: %s", strings.Join(n.ran, " "), strings.Join(want, " "))
 	}
 	n.ran = nil
+}
+
+// takeJobs returns the Jobs that have run since the last check.
+func (n *node) takeJobs() []string {
+	n.work()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	jobs := slices.DeleteFunc(n.ran, func(name string) bool { return strings.Contains(name, ":") })
+	n.ran = nil
+	return jobs
 }
 
 func (n *node) forget() {

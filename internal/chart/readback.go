@@ -99,9 +99,10 @@ func (r *rendering) holdAsReadBack(job generated.Job, run *pinned) {
 	job.Record = run.Record
 	job.Regenerate = func(object.ID) bool { return false }
 	job.Trust = func(object.ID) generated.Trust { return generated.Never }
-	found := maps.Clone(r.cluster.found)
+	// What these runs look up must not count, as the next rendering does without them.
+	found, secrets := maps.Clone(r.cluster.found), maps.Clone(r.cluster.secrets)
 	next, err := r.pin(job, later)
-	r.cluster.found = found
+	r.cluster.found, r.cluster.secrets = found, secrets
 	if err != nil { // The next upgrade is going to report it.
 		r.cluster.failed = false
 		return
