@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -20,6 +21,7 @@ import (
 //   - Helm generates values anew at each upgrade. trueup's must stay.
 //   - Helm runs hooks at each upgrade, and trueup only if a manifest has changed.
 //   - Helm leaves a hook that the chart no longer has, and trueup prunes it.
+//   - trueup creates what is new in crds/ at an upgrade too.
 //   - After a failure trueup leaves the hooks that have succeeded, and prunes nothing.
 
 // unlike matches the fields that differ whatever the chart: the marks, and what the server gives each object.
@@ -97,7 +99,9 @@ func (c *comparison) generated(flags []string) chance {
 		return objects
 	}
 	found := chance{fields: map[string]bool{}, steadyNames: map[string]bool{}}
-	one, other := render(), render()
+	one := render()
+	time.Sleep(time.Second) // So that the clock differs too.
+	other := render()
 	for name, object := range one {
 		found.steadyNames[name] = other[name] != nil
 		for field, text := range object {
@@ -147,6 +151,7 @@ func (c *comparison) compare(step string, g chance, failed bool) (count int) {
 		our, their := ours[address], theirs[address]
 		switch {
 		case our == nil && isHook(their) && !g.steadyNames[withoutMiddle(address)], their == nil && failed:
+		case their == nil && strings.HasPrefix(address, "CustomResourceDefinition/") && c.steps > 1:
 		case our == nil || their == nil:
 			c.Errorf("%s: %s exists under trueup: %t, and under Helm: %t", step, address, our != nil, their != nil)
 		default:

@@ -72,7 +72,7 @@ func ownCharts() map[string]files {
 			"templates/app.yaml": settings, "values.yaml": "global: {team: a}\ndb: {size: 1}", "charts/db/Chart.yaml": chartYAML("db", "1.0.0", ""),
 			"charts/db/values.yaml": "size: 0\nkind: small", "charts/db/templates/_name.tpl": `{{ define "db.name" }}{{ .Release.Name }}-db{{ end }}`,
 			"charts/db/templates/db.yaml": manifest("ConfigMap", `'{{ include "db.name" . }}'`, "data:\n  values: |\n{{ toYaml .Values | indent 4 }}")},
-			nil, files{"values.yaml": "global: {team: b}\ndb: {kind: null}"}),
+			nil, files{"templates/kept.yaml": manifest("ConfigMap", "kept", "data:\n  text: |+\n    a\n"), "values.yaml": "global: {team: b}\ndb: {kind: null}"}),
 	}
 }
 
@@ -138,8 +138,10 @@ func (c *comparison) deploy(step string, valuesFiles ...string) {
 	c.steps++
 	check(c.T, os.WriteFile(filepath.Join(c.ours.source, "step"), fmt.Append(nil, c.steps), 0o600)) // So the inputs differ.
 	flags := c.flags(valuesFiles...)
+	c.ours.releaseClaims()
+	c.theirs.releaseClaims()
 	before := c.ours.objects()
-	_, helmErr := c.theirs.helm(append([]string{"upgrade", "--install", "app", c.ours.source, "--force-conflicts"}, flags...)...)
+	_, helmErr := c.theirs.helm(append([]string{"upgrade", "--install", "app", c.ours.source, "--force-conflicts", "--reset-values"}, flags...)...)
 	r := c.ours.once(flags...)
 	unchanged := maps.EqualFunc(before, c.ours.objects(), maps.Equal)
 	ranOurs, ranTheirs := c.ours.node.takeJobs(), c.theirs.node.takeJobs()
@@ -156,6 +158,15 @@ func (c *comparison) deploy(step string, valuesFiles ...string) {
 	}
 	count := c.compare(step, generated, helmErr != nil)
 	c.Logf("%s: %d objects compared, with %d generated fields; Jobs: %v", step, count, len(generated.fields), ranOurs)
+}
+
+// releaseClaims lets the deleted claims go, as no controller does that here.
+func (d *deployer) releaseClaims() {
+	for _, u := range d.list("PersistentVolumeClaim") {
+		if u.GetDeletionTimestamp() != nil {
+			d.edit("test", "PersistentVolumeClaim/"+u.GetName(), "{metadata: {finalizers: null}}")
+		}
+	}
 }
 
 // deleteOneObject deletes the same ConfigMap or Service on both sides, if the chart has one.

@@ -44,7 +44,7 @@ spec:
             memory: 128Mi
           limits:
             cpu: "2"
-            memory: 512Mi
+            memory: 1Gi # A chart may take 512 MiB while it is rendered.
         securityContext:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true

@@ -1,6 +1,7 @@
 package chart
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -27,7 +28,7 @@ func (r *rendering) readFormerSet() (*formerSet, error) {
 	var run pinned
 	var err error
 	// That trueup always rendered an installation.
-	run.variant.asInstall = true
+	run.variant = variant{asInstall: true, formerEnds: true}
 	if run.Objects, run.Record, err = generated.Draw(r.templates(run.variant)); err != nil {
 		return nil, err
 	}
@@ -114,6 +115,22 @@ func (f *formerSet) hold(job generated.Job, run *pinned) {
 			}
 			if !generated.IsChecksum(o.ID, name, from) || !job.CoversAChange(run.Outcome, from) {
 				run.Record.Holds = append(run.Record.Holds, generated.Hold{Object: o.ID, Field: name, From: []byte(from), To: []byte(to)})
+			}
+		}
+	}
+}
+
+// holdEnds keeps a text without the empty line that Helm adds at the end of a document.
+func (f *formerSet) holdEnds(run *pinned) {
+	for _, o := range run.Record.Held(run.Objects) {
+		ours := generated.Fields(o.Content)
+		for _, name := range slices.Sorted(maps.Keys(ours)) {
+			if !strings.HasSuffix(ours[name], "\n\n") {
+				continue
+			}
+			if live := f.live(o); live != nil && generated.Fields(live)[name]+"\n" == ours[name] {
+				text := []byte(ours[name])
+				run.Record.Holds = append(run.Record.Holds, generated.Hold{Object: o.ID, Field: name, From: text, To: text[:len(text)-1]})
 			}
 		}
 	}

@@ -35,6 +35,7 @@ func (r *rendering) renderForSet() (rendered Rendered, err error) {
 	}
 	if former != nil {
 		former.hold(job, &run)
+		former.holdEnds(&run)
 	}
 	rendered.Objects = r.finish(run)
 	if former != nil {

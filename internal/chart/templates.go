@@ -37,6 +37,8 @@ type variant struct {
 	disguised []string
 	// strict makes it an error to ask about an API that is down.
 	strict bool
+	// formerEnds ends each document as an earlier trueup did, without the line that Helm adds.
+	formerEnds bool
 }
 
 var errTooMuchOutput = errors.New("too much output")
@@ -61,7 +63,7 @@ func (r *rendering) templates(v variant) generated.Render {
 			if strings.HasSuffix(name, "NOTES.txt") {
 				continue
 			}
-			made, err := r.parse(name, texts[name])
+			made, err := r.parse(output{name, texts[name], v.formerEnds})
 			if err != nil {
 				return nil, err
 			}
@@ -126,26 +128,39 @@ func (r *rendering) sourcePath(name string) string {
 	return r.Chart.file(within)
 }
 
+// output is what one template has rendered.
+type output struct {
+	template, text string
+	formerEnds     bool
+}
+
+var hookKey = regexp.MustCompile(`helm\.sh/hook["']?:`)
+
 // parse splits a template's output as Helm does. The same text gives the very same objects, which spares comparing them.
-func (r *rendering) parse(name, text string) ([]generated.Object, error) {
-	if known, found := r.parsed[[2]string{name, text}]; found {
+func (r *rendering) parse(out output) ([]generated.Object, error) {
+	if known, found := r.parsed[out]; found {
 		return known, nil
 	}
-	documents := releaseutil.SplitManifests(text)
+	documents := releaseutil.SplitManifests(out.text)
 	order := releaseutil.BySplitManifestsOrder(slices.Collect(maps.Keys(documents)))
 	sort.Sort(order)
 	var objects []generated.Object
 	for number, key := range order {
-		found, err := objectsIn([]byte(strings.TrimSuffix(documents[key], "\n") + "\n"))
+		// Helm adds a line to each document that is no hook, which shows in a block that is marked |+.
+		text := documents[key]
+		if out.formerEnds || hookKey.MatchString(text) {
+			text = strings.TrimSuffix(text, "\n")
+		}
+		found, err := objectsIn([]byte(text + "\n"))
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", r.sourcePath(name), errNoObject(number+1, err))
+			return nil, fmt.Errorf("%s: %w", r.sourcePath(out.template), errNoObject(number+1, err))
 		}
 		for _, u := range found {
-			slot := fmt.Sprintf("%s%s%d", r.sourcePath(name), slotMark, len(objects))
+			slot := fmt.Sprintf("%s%s%d", r.sourcePath(out.template), slotMark, len(objects))
 			objects = append(objects, generated.Object{Slot: slot, ID: r.Release.Locate(object.IDOf(u)), Content: u})
 		}
 	}
-	r.parsed[[2]string{name, text}] = objects
+	r.parsed[out] = objects
 	return objects, nil
 }
 

@@ -32,16 +32,16 @@ func (r *rendering) volatile(run pinned) (map[string][]string, error) {
 		note(run.Objects, varied)
 	}
 	if !r.Release.Upgrade || run.variant.asInstall {
-		note(r.runsBeforeInstall(run.Objects))
+		note(r.runsBeforeInstall(run))
 	}
 	return pointers, nil
 }
 
 // runsBeforeInstall returns two runs with other generated values, in which the chart finds none of its own objects.
 // It returns none if the chart has not found any as it is, or would have other objects.
-func (r *rendering) runsBeforeInstall(objects []generated.Object) (one, other []generated.Object) {
-	before := variant{asInstall: true, assumed: map[object.ID]map[string]any{}}
-	for _, o := range objects {
+func (r *rendering) runsBeforeInstall(run pinned) (one, other []generated.Object) {
+	before := variant{asInstall: true, formerEnds: run.variant.formerEnds, assumed: map[object.ID]map[string]any{}}
+	for _, o := range run.Objects {
 		if r.cluster.named[o.ID] && r.cluster.found[o.ID] {
 			before.assumed[o.ID] = map[string]any{}
 		}
@@ -50,7 +50,7 @@ func (r *rendering) runsBeforeInstall(objects []generated.Object) (one, other []
 		return nil, nil
 	}
 	one, record, err := generated.Draw(r.templates(before))
-	if err != nil || !slices.EqualFunc(objects, one, func(a, b generated.Object) bool { return a.Slot == b.Slot && a.ID.Kind == b.ID.Kind }) {
+	if err != nil || !slices.EqualFunc(run.Objects, one, func(a, b generated.Object) bool { return a.Slot == b.Slot && a.ID.Kind == b.ID.Kind }) {
 		return nil, nil
 	}
 	other, _ = record.Probe(r.templates(before), true) // After an error it has no objects.

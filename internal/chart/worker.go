@@ -21,8 +21,8 @@ type rendering struct {
 	// checked is set once the values have passed the schema, and definitions has what is in crds/.
 	checked     bool
 	definitions []Object
-	// parsed has the objects of each template and output.
-	parsed map[[2]string][]generated.Object
+	// parsed has the objects of each output.
+	parsed map[output][]generated.Object
 }
 
 // pinned is the run that counts: its objects, and what it takes to repeat it.
@@ -32,7 +32,7 @@ type pinned struct {
 }
 
 func work(t task, parent *confine.Parent[question, answer]) result {
-	r := &rendering{task: t, cluster: newLookups(parent.Ask, t.Release), progress: parent.Progress, parsed: map[[2]string][]generated.Object{}}
+	r := &rendering{task: t, cluster: newLookups(parent.Ask, t.Release), progress: parent.Progress, parsed: map[output][]generated.Object{}}
 	rendered, err := r.render()
 	if err := cmp.Or(r.cluster.fault, err); err != nil {
 		return result{
@@ -88,7 +88,7 @@ func (r *rendering) finish(run pinned) []Object {
 			}
 		}
 	}
-	known := slices.Concat(r.certainSecrets(), secrecy.Likely(Contents(objects), r.Values.Tree))
+	known := slices.Concat(secrecy.Long(r.certainSecrets()), secrecy.Likely(Contents(objects), r.Values.Tree))
 	byDecoy, sharing := r.secrecyByDecoy(run), run.Record.SharingWithSecrets()
 	for i, o := range run.Objects {
 		objects[i].Secrecy = secrecy.Judge(objects[i].Unstructured, known).Or(byDecoy(o)).Or(object.Secrecy{Sensitive: sharing[o.ID]})

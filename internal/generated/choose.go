@@ -27,10 +27,12 @@ func (p *pinning) choose(base *run) (choice, error) {
 	c := choice{values: map[int]Value{}, landings: p.landingsOf(base, traced), doubtful: map[int]bool{}}
 	calls := make([]Value, len(all))
 	for index := range all {
-		calls[index] = Value{Func: base.calls[index].name, Places: placesOf(c.landings[index])}
+		calls[index] = Value{Func: base.calls[index].name, Args: base.calls[index].digest(), Places: placesOf(c.landings[index])}
 	}
-	recorded := list.Where(slices.Concat(p.Record.Values, p.Record.Unused), func(value Value) bool { return p.lasts(value.Release) })
-	matched := match(calls, recorded)
+	lasts := func(value Value) bool { return p.lasts(value.Release) }
+	current := list.Where(p.Record.Values, lasts)
+	recorded := slices.Concat(current, list.Where(p.Record.Unused, lasts))
+	matched := match(calls, recorded, len(current))
 	for _, index := range all {
 		if from, found := matched[index]; found {
 			c.values[index] = recorded[from]
@@ -44,7 +46,7 @@ func (p *pinning) choose(base *run) (choice, error) {
 		used[from] = true
 	}
 	for index, value := range recorded {
-		if !used[index] && len(value.Places) > 0 && !value.landsIn(p.Regenerate) {
+		if !used[index] && len(value.Places) > 0 && !value.StandIn && !value.landsIn(p.Regenerate) {
 			c.unused = append(c.unused, value)
 		}
 	}

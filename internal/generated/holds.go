@@ -105,11 +105,15 @@ func (p *pinning) spreadHolds(final *run, landings []landing, doubtful bool, val
 	for _, l := range bare {
 		o := final.bySlot[l.slot]
 		twin := slices.IndexFunc(known, func(hold Hold) bool { return string(hold.From) == l.text() })
+		// A word of the live field that would now go may be this very value.
+		losesWord := func() bool {
+			return len(strangers(l, p.liveText(final, l), Fields(into.Held([]Object{o})[0].Content)[l.field])) > 0
+		}
 		switch {
 		case twin >= 0 && value.StandIn:
 			into.Holds = append(into.Holds, Hold{Object: o.ID, Field: l.field, From: known[twin].From, To: known[twin].To, Release: value.Release})
 		case l.place.Checksum || isMetadata(l.field):
-		case value.StandIn && families[value.Func] != clock, doubtful && len(strangers(l, p.liveText(final, l), l.layout.text)) > 0:
+		case value.StandIn && families[value.Func] != clock, doubtful && losesWord():
 			return fmt.Errorf("%s/%s: %s cannot be changed: the chart makes it from a generated value that is not on record, and cannot be read from "+
 				"the live objects; give that value in --values, or have a new one made with %s", o.ID.Kind, o.ID.Name, l.field, regenerateFlag(o.ID))
 		}

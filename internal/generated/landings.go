@@ -66,7 +66,7 @@ func placeOf(id object.ID, field string, l *layout, s span) Place {
 	before, _ := l.around(s)
 	path, block := l.context(s)
 	if before != "" {
-		place.Near = short(before)
+		place.Near = short(lastWord(before))
 	}
 	place.Path = short([]any{before, path})
 	place.Block = short([]any{before, path, block})

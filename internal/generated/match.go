@@ -2,29 +2,42 @@ package generated
 
 import "github.com/trueup-gitops/trueup/internal/list"
 
-// likeness says which places are taken for the same. It returns what they must share, or false if it does not apply.
-type likeness func(Place) (shared Place, applies bool)
+// likeness returns what two claims must share to be taken for the same, or false if it does not apply.
+type likeness func(*claim) (shared claimKey, applies bool)
+
+type claimKey struct {
+	// sort is a family, or a generator with its arguments.
+	sort  string
+	place Place
+}
 
 // likenesses are tried in order, from the same text around a value to only the same field.
 var likenesses = []likeness{
-	func(p Place) (Place, bool) { return p, true },
-	func(p Place) (Place, bool) {
-		return Place{Object: p.Object, Field: p.Field, Path: p.Path}, p.Path != ""
+	func(c *claim) (claimKey, bool) { return claimKey{c.family, c.place}, true },
+	func(c *claim) (claimKey, bool) {
+		return claimKey{c.family, Place{Object: c.place.Object, Field: c.place.Field, Path: c.place.Path}}, c.place.Path != ""
 	},
-	func(p Place) (Place, bool) {
-		return Place{Object: p.Object, Field: p.Field, Near: p.Near}, p.Near != ""
+	func(c *claim) (claimKey, bool) {
+		return claimKey{c.family, Place{Object: c.place.Object, Field: c.place.Field, Near: c.place.Near}}, c.place.Near != ""
 	},
 	// An argument of a container moves when another is put before it.
-	func(p Place) (Place, bool) { return Place{Object: p.Object, Near: p.Near}, p.Near != "" },
-	func(p Place) (Place, bool) { return Place{Object: p.Object, Field: p.Field}, true },
+	func(c *claim) (claimKey, bool) {
+		return claimKey{c.family, Place{Object: c.place.Object, Near: c.place.Near}}, c.place.Near != ""
+	},
+	func(c *claim) (claimKey, bool) {
+		return claimKey{c.args, Place{Object: c.place.Object, Field: c.place.Field}}, c.args != ""
+	},
+	func(c *claim) (claimKey, bool) {
+		return claimKey{c.family, Place{Object: c.place.Object, Field: c.place.Field}}, true
+	},
 }
 
 // claim is one place of a value or of a call, which index names.
 type claim struct {
-	index  int
-	family family
-	place  Place
-	paired bool
+	index        int
+	family, args string
+	place        Place
+	paired       bool
 }
 
 func claimsOf(values []Value, checksums bool) []*claim {
@@ -32,7 +45,7 @@ func claimsOf(values []Value, checksums bool) []*claim {
 	for index, value := range values {
 		for _, place := range value.Places {
 			if place.Checksum == checksums {
-				claims = append(claims, &claim{index: index, family: families[value.Func], place: place})
+				claims = append(claims, &claim{index: index, family: string(families[value.Func]), args: value.Args, place: place})
 			}
 		}
 	}
@@ -41,12 +54,14 @@ func claimsOf(values []Value, checksums bool) []*claim {
 
 // match returns, for each call that had one, the index of its recorded value. Calls are given as values with places.
 // One value may go to several calls, as a chart may come to generate apart what it once shared.
-func match(calls, recorded []Value) map[int]int {
+// The recorded values from the index unused on were not in the last rendering. Such a value returns only to its own place, as
+// a new user must not get the password of one who has left.
+func match(calls, recorded []Value, unused int) map[int]int {
 	matched := map[int]int{}
 	for _, checksums := range []bool{false, true} {
 		ours, theirs := claimsOf(calls, checksums), claimsOf(recorded, checksums)
 		for rank, alike := range likenesses {
-			candidates := groupClaims(theirs, alike)
+			candidates := groupClaims(list.Where(theirs, func(c *claim) bool { return c.index < unused || rank == 0 }), alike)
 			pairs := map[*claim]*claim{}
 			for key, group := range groupClaims(ours, alike) {
 				// Unless the places are the very same, a different number of them leaves open which is which.
@@ -67,16 +82,10 @@ func match(calls, recorded []Value) map[int]int {
 	return matched
 }
 
-type claimKey struct {
-	family
-	Place
-}
-
 func groupClaims(claims []*claim, alike likeness) map[claimKey][]*claim {
 	groups := map[claimKey][]*claim{}
 	for _, c := range claims {
-		if shared, applies := alike(c.place); applies && !c.paired {
-			key := claimKey{c.family, shared}
+		if key, applies := alike(c); applies && !c.paired {
 			groups[key] = append(groups[key], c)
 		}
 	}

@@ -3,7 +3,6 @@ package generated
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"text/template"
 	"time"
@@ -74,9 +73,7 @@ func newPinning(job Job) *pinning {
 // Pin renders a chart so that each place gets the value that it had. That takes one run if nothing has changed.
 func Pin(job Job) (Outcome, error) {
 	p := newPinning(job)
-	inOrder := byIndex(job.Record.Values)
-	maps.DeleteFunc(inOrder, func(_ int, value Value) bool { return !p.lasts(value.Release) })
-	base, err := p.run(p.replaying(inOrder, true))
+	base, err := p.run(p.inOrder())
 	if err != nil {
 		return Outcome{}, err
 	}

@@ -72,14 +72,20 @@ func byNeighbours(l landing, live string) string {
 	if after != "" {
 		closing = regexp.QuoteMeta(after[:1])
 	}
-	// The value may itself have the character that follows it, so a text of its own length is looked for first.
-	for _, middle := range []string{strings.Repeat(".", len(l.text())), ".+?"} {
-		pattern, err := regexp.Compile("(?m)" + opening + "(" + middle + ")" + closing)
-		if err != nil { // The text is not UTF-8.
-			return ""
-		}
-		if found := sameAmong(l, layoutOf(pattern, l.layout.text), layoutOf(pattern, live)); found != "" {
-			return found
+	openings := []string{opening}
+	if word := lastWord(before); word != "" {
+		openings = append(openings, `(?:^|[^\w.-])`+regexp.QuoteMeta(word))
+	}
+	for _, opening := range openings {
+		// The value may itself have the character that follows it, so a text of its own length is looked for first.
+		for _, middle := range []string{strings.Repeat(".", len(l.text())), ".+?"} {
+			pattern, err := regexp.Compile("(?m)" + opening + "(" + middle + ")" + closing)
+			if err != nil { // The text is not UTF-8.
+				return ""
+			}
+			if found := sameAmong(l, layoutOf(pattern, l.layout.text), layoutOf(pattern, live)); found != "" {
+				return found
+			}
 		}
 	}
 	return ""
@@ -102,17 +108,16 @@ func sameAmong(l landing, ours, theirs layout) string {
 		return values
 	}
 	own := slices.IndexFunc(ours.spans, func(s span) bool { return s.start == l.start })
-	if their, found := match(values(ours), values(theirs))[own]; found {
+	if their, found := match(values(ours), values(theirs), len(theirs.spans))[own]; found {
 		return theirs.textOf(theirs.spans[their])
 	}
 	return ""
 }
 
-// byShape finds the one word of the value's length that the live field has and the source lacks.
+// byShape finds the one word of the value's length that the live field has and the source lacks. Where a field has other
+// generated values, that word may be one of them.
 func byShape(l landing, live string) string {
-	if candidates := strangers(l, live, l.layout.text); len(candidates) == 1 && len(list.Where(l.layout.spans, func(s span) bool {
-		return s.end-s.start == l.end-l.start && l.layout.textOf(s) != l.text()
-	})) == 0 {
+	if candidates := strangers(l, live, l.layout.text); len(candidates) == 1 && len(l.layout.spans) == 1 {
 		return candidates[0]
 	}
 	return ""
@@ -122,7 +127,7 @@ func byShape(l landing, live string) string {
 func strangers(l landing, live, rendered string) []string {
 	const shortest = 8
 	own := l.text()
-	words := strings.FieldsFunc(live, func(r rune) bool { return r > 127 || (!isWordByte(byte(r)) && !strings.ContainsRune(own, r)) })
+	words := strings.FieldsFunc(live, func(r rune) bool { return r > 127 || (!isWordByte(byte(r)) && !strings.ContainsRune(own+"-+", r)) })
 	slices.Sort(words)
 	return list.Where(slices.Compact(words), func(word string) bool {
 		return len(word) == len(own) && len(word) >= shortest && !strings.Contains(rendered, word)

@@ -44,6 +44,18 @@ func (p *pinning) replaying(values map[int]Value, probe bool) script {
 	}
 }
 
+// inOrder returns the script that repeats the last rendering, as far as the calls are the same. Any other call gets a value of
+// its own sort, as the text around a value is found by that value's shape.
+func (p *pinning) inOrder() script {
+	draw := p.replaying(nil, true)
+	return func(index int, c call) (Value, error) {
+		if recorded := p.Record.Values; index < len(recorded) && recorded[index].Args == c.digest() && p.lasts(recorded[index].Release) {
+			return recorded[index], nil
+		}
+		return draw(index, c)
+	}
+}
+
 func (p *pinning) hasLostKey(values map[int]Value, certificate string) bool {
 	for _, value := range values {
 		if value.KeyLost && value.Text == certificate {

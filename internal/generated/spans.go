@@ -3,6 +3,7 @@ package generated
 import (
 	"encoding/base64"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -159,6 +160,11 @@ func (l layout) around(s span) (before, after string) {
 	}
 	return l.text[from:s.start], l.text[s.end:to]
 }
+
+var trailingWord = regexp.MustCompile(`[\w.-]*\W*$`)
+
+// lastWord returns the end of a text from its last word on, which is most often the key of the value that follows.
+func lastWord(text string) string { return trailingWord.FindString(text) }
 
 // context returns what tells a span from the others of a configuration file: the lines that its own is indented under,
 // with the heading of its section, and all the lines of the innermost of those blocks.

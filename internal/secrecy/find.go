@@ -39,7 +39,12 @@ func Likely(objects []*unstructured.Unstructured, values ...map[string]any) []st
 	for _, u := range objects {
 		found = append(found, HeldBy(u)...)
 	}
-	return slices.DeleteFunc(found, func(text string) bool { return len(text) < shortSecret })
+	return Long(found)
+}
+
+// Long returns those of the secrets that would not turn up by chance. It changes its argument.
+func Long(secrets []string) []string {
+	return slices.DeleteFunc(secrets, func(text string) bool { return len(text) < shortSecret })
 }
 
 func namesSecret(key string) bool { return secretKey.MatchString(key) && !nameKey.MatchString(key) }
