@@ -94,13 +94,13 @@ func (f *formerSet) live(o generated.Object) *unstructured.Unstructured {
 	return f.cluster.live(o.Content.GetAPIVersion(), id)
 }
 
-// hold keeps the names, and the fields that were frozen at the installation with a value that the chart now looks up.
-func (f *formerSet) hold(job generated.Job, run *pinned) {
-	objects := run.Record.Held(list.Where(run.Objects, func(o generated.Object) bool { return len(f.volatile[o.Slot]) > 0 }))
+// keepValues keeps the names, and the fields that were frozen at the installation with a value that the chart now looks up.
+func (f *formerSet) keepValues(job generated.Job, run *pinned) {
+	objects := run.Record.Swapped(list.Where(run.Objects, func(o generated.Object) bool { return len(f.volatile[o.Slot]) > 0 }))
 	for _, o := range objects {
 		live := f.live(o)
 		if name := f.nameOf(o); name != "" && name != o.Content.GetName() {
-			run.Record.Holds = append(run.Record.Holds, generated.Hold{Object: o.ID, Field: generated.NameField, From: []byte(o.ID.Name), To: []byte(name), Release: 1})
+			run.Record.Swaps = append(run.Record.Swaps, generated.Swap{Object: o.ID, Field: generated.NameField, From: []byte(o.ID.Name), To: []byte(name), Release: 1})
 		}
 		if live == nil || f.regenerates(o.ID) {
 			continue
@@ -114,15 +114,15 @@ func (f *formerSet) hold(job generated.Job, run *pinned) {
 				continue
 			}
 			if !generated.IsChecksum(o.ID, name, from) || !job.CoversAChange(run.Outcome, from) {
-				run.Record.Holds = append(run.Record.Holds, generated.Hold{Object: o.ID, Field: name, From: []byte(from), To: []byte(to)})
+				run.Record.Swaps = append(run.Record.Swaps, generated.Swap{Object: o.ID, Field: name, From: []byte(from), To: []byte(to)})
 			}
 		}
 	}
 }
 
-// holdEnds keeps a text without the empty line that Helm adds at the end of a document.
-func (f *formerSet) holdEnds(run *pinned) {
-	for _, o := range run.Record.Held(run.Objects) {
+// keepEnds keeps a text without the empty line that Helm adds at the end of a document.
+func (f *formerSet) keepEnds(run *pinned) {
+	for _, o := range run.Record.Swapped(run.Objects) {
 		ours := generated.Fields(o.Content)
 		for _, name := range slices.Sorted(maps.Keys(ours)) {
 			if !strings.HasSuffix(ours[name], "\n\n") {
@@ -130,7 +130,7 @@ func (f *formerSet) holdEnds(run *pinned) {
 			}
 			if live := f.live(o); live != nil && generated.Fields(live)[name]+"\n" == ours[name] {
 				text := []byte(ours[name])
-				run.Record.Holds = append(run.Record.Holds, generated.Hold{Object: o.ID, Field: name, From: text, To: text[:len(text)-1]})
+				run.Record.Swaps = append(run.Record.Swaps, generated.Swap{Object: o.ID, Field: name, From: text, To: text[:len(text)-1]})
 			}
 		}
 	}

@@ -18,7 +18,7 @@ import (
 func (r *rendering) pinReadingBack(job generated.Job) (pinned, error) {
 	v := variant{assumed: r.assumedAnswers(), hides: r.regenerates}
 	if len(r.Past.Regenerate) > 0 { // They may hold a checksum of the old value.
-		job.Record.Holds = list.Where(job.Record.Holds, func(hold generated.Hold) bool { return hold.Release == 0 || hold.Field == generated.NameField })
+		job.Record.Swaps = list.Where(job.Record.Swaps, func(swap generated.Swap) bool { return swap.Release == 0 || swap.Field == generated.NameField })
 	}
 	run, err := r.pin(job, v)
 	if err != nil && len(r.Past.Regenerate) > 0 && r.Release.Upgrade {
@@ -35,7 +35,7 @@ func (r *rendering) pinReadingBack(job generated.Job) (pinned, error) {
 		}
 	}
 	if run.Record.Output != job.Record.Output || len(r.Past.Regenerate) > 0 {
-		r.holdAsReadBack(job, &run)
+		r.swapAsReadBack(job, &run)
 	}
 	return run, r.checkRegenerated(run.Record)
 }
@@ -73,7 +73,7 @@ func (run pinned) assumedYetUnrendered() (ids []object.ID) {
 
 // own returns the objects of a run that the chart reads back, in their final form.
 func (r *rendering) own(run pinned) []generated.Object {
-	return run.Record.Held(list.Where(run.Objects, func(o generated.Object) bool { return generated.HoldsData(o.ID) && r.cluster.named[o.ID] }))
+	return run.Record.Swapped(list.Where(run.Objects, func(o generated.Object) bool { return generated.HoldsData(o.ID) && r.cluster.named[o.ID] }))
 }
 
 // wasFound reports whether the run's lookup of an object had an answer.
@@ -84,9 +84,9 @@ func (r *rendering) wasFound(run pinned, id object.ID) bool {
 	return !r.regenerates(id) && r.cluster.live("v1", id) != nil
 }
 
-// holdAsReadBack gives each generated field the text that it is going to have once the chart finds its own objects.
+// swapAsReadBack gives each generated field the text that it is going to have once the chart finds its own objects.
 // Until then a helper that is included twice makes two passwords, and a checksum is that of neither.
-func (r *rendering) holdAsReadBack(job generated.Job, run *pinned) {
+func (r *rendering) swapAsReadBack(job generated.Job, run *pinned) {
 	later := variant{assumed: maps.Clone(run.variant.assumed)}
 	fills := false
 	for _, o := range r.own(*run) {
@@ -114,14 +114,14 @@ func (r *rendering) holdAsReadBack(job generated.Job, run *pinned) {
 		}
 		return fields
 	}
-	now, held, then := fieldsOf(run.Objects), fieldsOf(run.Record.Held(run.Objects)), fieldsOf(next.Record.Held(next.Objects))
+	now, swapped, then := fieldsOf(run.Objects), fieldsOf(run.Record.Swapped(run.Objects)), fieldsOf(next.Record.Swapped(next.Objects))
 	for _, value := range run.Record.Values {
 		for _, at := range value.Places {
 			from, to := now[at.Object][at.Field], then[at.Object][at.Field]
-			if from != "" && to != "" && from != to && from == held[at.Object][at.Field] {
-				hold := generated.Hold{Object: at.Object, Field: at.Field, From: []byte(from), To: []byte(to), Release: r.Release.Number}
-				run.Record.Holds = append(run.Record.Holds, hold)
-				held[at.Object][at.Field] = to
+			if from != "" && to != "" && from != to && from == swapped[at.Object][at.Field] {
+				swap := generated.Swap{Object: at.Object, Field: at.Field, From: []byte(from), To: []byte(to), Release: r.Release.Number}
+				run.Record.Swaps = append(run.Record.Swaps, swap)
+				swapped[at.Object][at.Field] = to
 			}
 		}
 	}

@@ -34,8 +34,8 @@ func (r *rendering) renderForSet() (rendered Rendered, err error) {
 		return rendered, err
 	}
 	if former != nil {
-		former.hold(job, &run)
-		former.holdEnds(&run)
+		former.keepValues(job, &run)
+		former.keepEnds(&run)
 	}
 	rendered.Objects = r.finish(run)
 	if former != nil {

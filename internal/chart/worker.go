@@ -77,14 +77,14 @@ func (r *rendering) renderForAnother() ([]Object, error) {
 	return objects, err
 }
 
-// finish returns the objects of the run, with their holds and their secrecy.
+// finish returns the objects of the run, with their swaps and their secrecy.
 func (r *rendering) finish(run pinned) []Object {
 	objects := make([]Object, len(run.Objects))
-	for i, o := range run.Record.Held(run.Objects) {
+	for i, o := range run.Record.Swapped(run.Objects) {
 		objects[i] = Object{Unstructured: o.Content, File: fileOf(o), Unforeseeable: run.Unforeseeable[o.ID]}
-		for _, hold := range run.Record.Holds {
-			if hold.Object == o.ID && slices.Contains(objects[i].Unforeseeable, string(hold.From)) {
-				objects[i].Unforeseeable = append(objects[i].Unforeseeable, string(hold.To))
+		for _, swap := range run.Record.Swaps {
+			if swap.Object == o.ID && slices.Contains(objects[i].Unforeseeable, string(swap.From)) {
+				objects[i].Unforeseeable = append(objects[i].Unforeseeable, string(swap.To))
 			}
 		}
 	}

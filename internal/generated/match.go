@@ -2,10 +2,10 @@ package generated
 
 import "github.com/trueup-gitops/trueup/internal/list"
 
-// likeness returns what two claims must share to be taken for the same, or false if it does not apply.
-type likeness func(*claim) (shared claimKey, applies bool)
+// likeness returns what two mentions must share to be taken for the same, or false if it does not apply.
+type likeness func(*mention) (shared mentionKey, applies bool)
 
-type claimKey struct {
+type mentionKey struct {
 	// sort is a family, or a generator with its arguments.
 	sort  string
 	place Place
@@ -13,43 +13,43 @@ type claimKey struct {
 
 // likenesses are tried in order, from the same text around a value to only the same field.
 var likenesses = []likeness{
-	func(c *claim) (claimKey, bool) { return claimKey{c.family, c.place}, true },
-	func(c *claim) (claimKey, bool) {
-		return claimKey{c.family, Place{Object: c.place.Object, Field: c.place.Field, Path: c.place.Path}}, c.place.Path != ""
+	func(c *mention) (mentionKey, bool) { return mentionKey{c.family, c.place}, true },
+	func(c *mention) (mentionKey, bool) {
+		return mentionKey{c.family, Place{Object: c.place.Object, Field: c.place.Field, Path: c.place.Path}}, c.place.Path != ""
 	},
-	func(c *claim) (claimKey, bool) {
-		return claimKey{c.family, Place{Object: c.place.Object, Field: c.place.Field, Near: c.place.Near}}, c.place.Near != ""
+	func(c *mention) (mentionKey, bool) {
+		return mentionKey{c.family, Place{Object: c.place.Object, Field: c.place.Field, Near: c.place.Near}}, c.place.Near != ""
 	},
 	// An argument of a container moves when another is put before it.
-	func(c *claim) (claimKey, bool) {
-		return claimKey{c.family, Place{Object: c.place.Object, Near: c.place.Near}}, c.place.Near != ""
+	func(c *mention) (mentionKey, bool) {
+		return mentionKey{c.family, Place{Object: c.place.Object, Near: c.place.Near}}, c.place.Near != ""
 	},
-	func(c *claim) (claimKey, bool) {
-		return claimKey{c.args, Place{Object: c.place.Object, Field: c.place.Field}}, c.args != ""
+	func(c *mention) (mentionKey, bool) {
+		return mentionKey{c.args, Place{Object: c.place.Object, Field: c.place.Field}}, c.args != ""
 	},
-	func(c *claim) (claimKey, bool) {
-		return claimKey{c.family, Place{Object: c.place.Object, Field: c.place.Field}}, true
+	func(c *mention) (mentionKey, bool) {
+		return mentionKey{c.family, Place{Object: c.place.Object, Field: c.place.Field}}, true
 	},
 }
 
-// claim is one place of a value or of a call, which index names.
-type claim struct {
+// mention is one place of a value or of a call, which index names.
+type mention struct {
 	index        int
 	family, args string
 	place        Place
 	paired       bool
 }
 
-func claimsOf(values []Value, checksums bool) []*claim {
-	var claims []*claim
+func mentionsOf(values []Value, checksums bool) []*mention {
+	var mentions []*mention
 	for index, value := range values {
 		for _, place := range value.Places {
 			if place.Checksum == checksums {
-				claims = append(claims, &claim{index: index, family: string(families[value.Func]), args: value.Args, place: place})
+				mentions = append(mentions, &mention{index: index, family: string(families[value.Func]), args: value.Args, place: place})
 			}
 		}
 	}
-	return claims
+	return mentions
 }
 
 // match returns, for each call that had one, the index of its recorded value. Calls are given as values with places.
@@ -59,17 +59,17 @@ func claimsOf(values []Value, checksums bool) []*claim {
 func match(calls, recorded []Value, unused int) map[int]int {
 	matched := map[int]int{}
 	for _, checksums := range []bool{false, true} {
-		ours, theirs := claimsOf(calls, checksums), claimsOf(recorded, checksums)
+		ours, theirs := mentionsOf(calls, checksums), mentionsOf(recorded, checksums)
 		for rank, alike := range likenesses {
-			candidates := groupClaims(list.Where(theirs, func(c *claim) bool { return c.index < unused || rank == 0 }), alike)
-			pairs := map[*claim]*claim{}
-			for key, group := range groupClaims(ours, alike) {
+			candidates := groupMentions(list.Where(theirs, func(c *mention) bool { return c.index < unused || rank == 0 }), alike)
+			pairs := map[*mention]*mention{}
+			for key, group := range groupMentions(ours, alike) {
 				// Unless the places are the very same, a different number of them leaves open which is which.
 				for i := 0; i < min(len(group), len(candidates[key])) && (rank == 0 || len(group) == len(candidates[key])); i++ {
 					pairs[group[i]] = candidates[key][i]
 				}
 			}
-			for _, our := range list.Where(ours, func(c *claim) bool { return pairs[c] != nil }) {
+			for _, our := range list.Where(ours, func(c *mention) bool { return pairs[c] != nil }) {
 				our.paired = true
 				pairs[our].paired = true
 				if _, known := matched[our.index]; !known {
@@ -82,9 +82,9 @@ func match(calls, recorded []Value, unused int) map[int]int {
 	return matched
 }
 
-func groupClaims(claims []*claim, alike likeness) map[claimKey][]*claim {
-	groups := map[claimKey][]*claim{}
-	for _, c := range claims {
+func groupMentions(mentions []*mention, alike likeness) map[mentionKey][]*mention {
+	groups := map[mentionKey][]*mention{}
+	for _, c := range mentions {
 		if key, applies := alike(c); applies && !c.paired {
 			groups[key] = append(groups[key], c)
 		}

@@ -46,7 +46,7 @@ type Job struct {
 
 // Outcome is what the templates render with their values pinned.
 type Outcome struct {
-	// Objects are as rendered. Record.Held gives them their final form.
+	// Objects are as rendered. Record.Swapped gives them their final form.
 	Objects []Object
 	Record  Record
 	// New has the places of the values that were generated just now.
@@ -79,7 +79,7 @@ func Pin(job Job) (Outcome, error) {
 	}
 	if p.isAsRecorded(base) {
 		record := job.Record
-		record.Holds = p.holdsInForce(base)
+		record.Swaps = p.swapsInForce(base)
 		return Outcome{Objects: base.objects, Record: record, Outdated: outdated(base), hashed: base.hashed}, nil
 	}
 	// Which generators a chart calls may depend on what earlier ones returned.
@@ -144,7 +144,7 @@ func (p *pinning) isAsRecorded(base *run) bool {
 }
 
 func (p *pinning) conclude(final *run, c choice) (Outcome, error) {
-	record := Record{Values: slices.Clone(final.values), Unused: c.unused, Output: outputOf(final), Holds: p.holdsInForce(final)}
+	record := Record{Values: slices.Clone(final.values), Unused: c.unused, Output: outputOf(final), Swaps: p.swapsInForce(final)}
 	for index := range record.Values {
 		value, chosen := &record.Values[index], c.values[index]
 		value.Places = placesOf(c.landings[index])
@@ -161,7 +161,7 @@ func (p *pinning) conclude(final *run, c choice) (Outcome, error) {
 				"have both made anew with %s", id.Kind, id.Name, value.Places[at].Field, regenerateFlag(id))
 		}
 	}
-	if err := p.holdStandIns(final, c.doubtful, &record); err != nil {
+	if err := p.swapStandIns(final, c.doubtful, &record); err != nil {
 		return Outcome{}, err
 	}
 	final.values = record.Values

@@ -59,7 +59,7 @@ func (s *set) tryDeploy(templates map[string]string) error {
 	if err != nil {
 		return err
 	}
-	s.live = DataOf(outcome.Record.Held(outcome.Objects)[0].Content)
+	s.live = DataOf(outcome.Record.Swapped(outcome.Objects)[0].Content)
 	s.record = Record{}
 	return json.Unmarshal(object.JSON(outcome.Record), &s.record)
 }

@@ -19,7 +19,7 @@ type Record struct {
 	Unused []Value `json:"unused,omitempty"`
 	// Output is a digest of what the templates made of Values.
 	Output string `json:"output,omitempty"`
-	Holds  []Hold `json:"holds,omitempty"`
+	Swaps  []Swap `json:"swaps,omitempty"`
 }
 
 // Value is what one call of a generator returned.
@@ -33,7 +33,7 @@ type Value struct {
 	Places []Place `json:"places,omitempty"`
 	// Release is set for a value that names a Job, and so lasts for that revision of the release alone.
 	Release int `json:"release,omitempty"`
-	// StandIn is set if the true value could not be recovered. Holds then put the live text in its places.
+	// StandIn is set if the true value could not be recovered. Swaps then put the live text in its places.
 	StandIn bool `json:"standIn,omitempty"`
 	// KeyLost is set if Key is a stand-in, as no object had the true one.
 	KeyLost bool `json:"keyLost,omitempty"`
@@ -52,18 +52,18 @@ type Place struct {
 	Checksum bool `json:"checksum,omitempty"`
 }
 
-// Hold replaces a text in one field, for as long as the templates render that text there.
-type Hold struct {
+// Swap replaces a text in one field, for as long as the templates render that text there.
+type Swap struct {
 	Object object.ID `json:"object"`
 	Field  string    `json:"field"`
 	From   []byte    `json:"from"`
 	To     []byte    `json:"to"`
-	// Release, if set, is the one revision of the release for which the hold counts.
+	// Release, if set, is the one revision of the release for which the swap counts.
 	Release int `json:"release,omitempty"`
 }
 
 // IsEmpty reports whether there is nothing to keep.
-func (r Record) IsEmpty() bool { return len(r.Values)+len(r.Unused)+len(r.Holds) == 0 }
+func (r Record) IsEmpty() bool { return len(r.Values)+len(r.Unused)+len(r.Swaps) == 0 }
 
 // LandsIn reports whether the last rendering put a generated value into an object.
 func (r Record) LandsIn(id object.ID) bool {

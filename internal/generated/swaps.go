@@ -10,43 +10,43 @@ import (
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
-// Held returns the objects with the record's holds carried out. Each keeps the ID that it was rendered with.
-func (r Record) Held(objects []Object) []Object {
-	byObject := map[object.ID][]Hold{}
-	for _, hold := range r.Holds {
-		byObject[hold.Object] = append(byObject[hold.Object], hold)
+// Swapped returns the objects with the record's swaps carried out. Each keeps the ID that it was rendered with.
+func (r Record) Swapped(objects []Object) []Object {
+	byObject := map[object.ID][]Swap{}
+	for _, swap := range r.Swaps {
+		byObject[swap.Object] = append(byObject[swap.Object], swap)
 	}
-	held := slices.Clone(objects)
-	for i, o := range held {
+	swapped := slices.Clone(objects)
+	for i, o := range swapped {
 		if len(byObject[o.ID]) == 0 {
 			continue
 		}
-		held[i].Content = o.Content.DeepCopy()
-		editFields(held[i].Content, func(field, text string) string {
-			for _, hold := range list.Where(byObject[o.ID], func(hold Hold) bool { return hold.Field == field }) {
-				text = strings.ReplaceAll(text, string(hold.From), string(hold.To))
+		swapped[i].Content = o.Content.DeepCopy()
+		editFields(swapped[i].Content, func(field, text string) string {
+			for _, swap := range list.Where(byObject[o.ID], func(swap Swap) bool { return swap.Field == field }) {
+				text = strings.ReplaceAll(text, string(swap.From), string(swap.To))
 			}
 			return text
 		})
 	}
-	return held
+	return swapped
 }
 
-// holdsInForce returns the recorded holds whose text the templates still render.
-func (p *pinning) holdsInForce(final *run) []Hold {
+// swapsInForce returns the recorded swaps whose text the templates still render.
+func (p *pinning) swapsInForce(final *run) []Swap {
 	byID := map[object.ID]Object{}
 	for _, o := range final.objects {
 		byID[o.ID] = o
 	}
-	return list.Where(p.Record.Holds, func(hold Hold) bool {
-		o, exists := byID[hold.Object]
-		return exists && p.lasts(hold.Release) && !p.Regenerate(o.ID) && strings.Contains(p.fieldsOf(o.Content)[hold.Field], string(hold.From))
+	return list.Where(p.Record.Swaps, func(swap Swap) bool {
+		o, exists := byID[swap.Object]
+		return exists && p.lasts(swap.Release) && !p.Regenerate(o.ID) && strings.Contains(p.fieldsOf(o.Content)[swap.Field], string(swap.From))
 	})
 }
 
-// holdStandIns keeps the live text wherever a stand-in lands. doubtful has the calls whose value was neither on record nor
+// swapStandIns keeps the live text wherever a stand-in lands. doubtful has the calls whose value was neither on record nor
 // recovered, though a live field may have it. Those become stand-ins if a field does.
-func (p *pinning) holdStandIns(final *run, doubtful map[int]bool, into *Record) error {
+func (p *pinning) swapStandIns(final *run, doubtful map[int]bool, into *Record) error {
 	var calls []int
 	for index, value := range into.Values {
 		if value.StandIn || doubtful[index] {
@@ -62,56 +62,56 @@ func (p *pinning) holdStandIns(final *run, doubtful map[int]bool, into *Record) 
 		return err
 	}
 	landings := p.landingsOf(final, traced)
-	for _, checksums := range []bool{false, true} { // Whether a checksum stays depends on the other holds.
+	for _, checksums := range []bool{false, true} { // Whether a checksum stays depends on the other swaps.
 		soFar := Outcome{Objects: final.objects, Record: *into, hashed: final.hashed}
 		for _, index := range list.Where(calls, func(index int) bool { return doubtful[index] }) {
 			staying := list.Where(landings[index], func(l landing) bool {
 				return l.place.Checksum == checksums && (!checksums || !p.CoversAChange(soFar, l.text()))
 			})
-			into.Holds = append(into.Holds, p.liveHolds(final, staying, into.Values[index].Release)...)
+			into.Swaps = append(into.Swaps, p.liveSwaps(final, staying, into.Values[index].Release)...)
 		}
 	}
 	for _, index := range calls {
-		if err := p.spreadHolds(final, landings[index], doubtful[index], &into.Values[index], into); err != nil {
+		if err := p.spreadSwaps(final, landings[index], doubtful[index], &into.Values[index], into); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *pinning) liveHolds(final *run, landings []landing, release int) (holds []Hold) {
+func (p *pinning) liveSwaps(final *run, landings []landing, release int) (swaps []Swap) {
 	for _, l := range landings {
 		if live := counterpart(l, p.liveText(final, l)); live != "" && l.text() != "" {
-			holds = append(holds, Hold{Object: final.bySlot[l.slot].ID, Field: l.field, From: []byte(l.text()), To: []byte(live), Release: release})
+			swaps = append(swaps, Swap{Object: final.bySlot[l.slot].ID, Field: l.field, From: []byte(l.text()), To: []byte(live), Release: release})
 		}
 	}
-	return holds
+	return swaps
 }
 
-// spreadHolds gives every landing of a stand-in the live text that one of them has. It fails where that cannot be done.
-func (p *pinning) spreadHolds(final *run, landings []landing, doubtful bool, value *Value, into *Record) error {
+// spreadSwaps gives every landing of a stand-in the live text that one of them has. It fails where that cannot be done.
+func (p *pinning) spreadSwaps(final *run, landings []landing, doubtful bool, value *Value, into *Record) error {
 	var bare []landing
 	for _, l := range landings {
 		id := final.bySlot[l.slot].ID
-		isOwn := func(hold Hold) bool {
-			return hold.Object == id && hold.Field == l.field && string(hold.From) == l.text()
+		isOwn := func(swap Swap) bool {
+			return swap.Object == id && swap.Field == l.field && string(swap.From) == l.text()
 		}
-		if !slices.ContainsFunc(into.Holds, isOwn) {
+		if !slices.ContainsFunc(into.Swaps, isOwn) {
 			bare = append(bare, l)
 		}
 	}
 	value.StandIn = value.StandIn || len(bare) < len(landings)
-	known := slices.Concat(into.Holds, p.Record.Holds)
+	known := slices.Concat(into.Swaps, p.Record.Swaps)
 	for _, l := range bare {
 		o := final.bySlot[l.slot]
-		twin := slices.IndexFunc(known, func(hold Hold) bool { return string(hold.From) == l.text() })
+		twin := slices.IndexFunc(known, func(swap Swap) bool { return string(swap.From) == l.text() })
 		// A word of the live field that would now go may be this very value.
 		losesWord := func() bool {
-			return len(strangers(l, p.liveText(final, l), Fields(into.Held([]Object{o})[0].Content)[l.field])) > 0
+			return len(strangers(l, p.liveText(final, l), Fields(into.Swapped([]Object{o})[0].Content)[l.field])) > 0
 		}
 		switch {
 		case twin >= 0 && value.StandIn:
-			into.Holds = append(into.Holds, Hold{Object: o.ID, Field: l.field, From: known[twin].From, To: known[twin].To, Release: value.Release})
+			into.Swaps = append(into.Swaps, Swap{Object: o.ID, Field: l.field, From: known[twin].From, To: known[twin].To, Release: value.Release})
 		case l.place.Checksum || isMetadata(l.field):
 		case value.StandIn && families[value.Func] != clock, doubtful && losesWord():
 			return fmt.Errorf("%s/%s: %s cannot be changed: the chart makes it from a generated value that is not on record, and cannot be read from "+
@@ -124,7 +124,7 @@ func (p *pinning) spreadHolds(final *run, landings []landing, doubtful bool, val
 // CoversAChange reports whether a checksum, whose live value cannot be made again, must change. It must if a Secret or a
 // ConfigMap that it covers differs from the live one. If it plainly covers none, it may cover any that has a generated value.
 func (j Job) CoversAChange(outcome Outcome, checksum string) bool {
-	holders := outcome.Record.Held(list.Where(outcome.Objects, func(o Object) bool { return HoldsData(o.ID) }))
+	holders := outcome.Record.Swapped(list.Where(outcome.Objects, func(o Object) bool { return HoldsData(o.ID) }))
 	covered := list.Where(holders, func(o Object) bool {
 		keys := slices.Collect(maps.Keys(DataOf(o.Content)))
 		return len(keys) > 0 && !slices.ContainsFunc(keys, func(key string) bool { return !strings.Contains(outcome.hashed[checksum], key) })
