@@ -221,7 +221,24 @@ func TestEditOfAValueThatTheChartReadsBackStands(t *testing.T) {
 	w.once("--set=next=1").exits(0)
 	w.remove("Secret/login")
 	w.once("--set=next=2").exits(0)
+	w.edit("test", "Secret/login", "{data: {password: null}}")
+	w.once("--set=next=3").exits(0)
 	w.expectPlain("login", "password", "rotated-by-hand")
+
+	w.template(secret("login", "password: '{{ $_ := "+ownSecret+" }}{{ randAlphaNum 20 }}'"))
+	w.once().exits(0).says("to rotate it, run with --once --regenerate Secret/login")
+	w.expectPlain("login", "password", "rotated-by-hand")
+}
+
+func TestJobMayShareItsRandomNameWithASecret(t *testing.T) {
+	w := newWorld(t)
+	w.node()
+	w.template("{{ $name := randAlpha 6 | lower | print `seed-` }}", secret("'{{ $name }}'", "a: x"), job("'{{ $name }}'", "", "{{ .Values.image }}"))
+	for _, image := range []string{"one", "two"} {
+		w.once("--set=image=" + image).exits(0)
+		w.expect("Secret/"+w.list("Job")[0].GetName(), "data a", encoded("x"))
+		w.expect("Job/"+w.list("Job")[0].GetName(), container+"image", image)
+	}
 }
 
 func TestRivalRunsAgreeOnWhatIsGenerated(t *testing.T) {

@@ -24,7 +24,7 @@ func TestRevisionRisesWithTheInputsAlone(t *testing.T) {
 	g.commit(under("chart", files{"Chart.yaml": chartYAML("shop", "1.0.0", ""), "templates/app.yaml": strings.Join([]string{
 		configMap("c", releaseFacts), job("'seed-{{ .Release.Revision }}'", "", "{{ .Values.image }}"),
 		onlyIf(".Release.IsUpgrade", job(keyed("migrate", helmHook, "pre-upgrade"), "", "1")),
-		onlyIf(".Release.IsInstall", secret("first", "key: '{{ randAlpha 9 }}'"), claim("data", "")),
+		onlyIf(".Release.IsInstall", secret("first", "key: '{{ randAlpha 9 }}'"), claim("data", ""), configMap("welcome", "")),
 	}, "\n---\n")}))
 	w.flags = append(w.flags, "--path=chart")
 	w.converge("--set=image=one")
@@ -40,6 +40,8 @@ func TestRevisionRisesWithTheInputsAlone(t *testing.T) {
 	w.converge("--set=image=one")
 	w.expect("ConfigMap/c", "data release", "3 false true")
 	n.hasRun("migrate", "seed-3")
+	w.remove("ConfigMap/welcome")
+	w.once("--set=image=one").exits(0).neverSays("welcome")
 }
 
 func TestTwoRunsDoNotTakeOneRevisionNumber(t *testing.T) {
@@ -91,6 +93,27 @@ func TestAdoptingAReleaseIsAnUpgrade(t *testing.T) {
 	w.expectGone("Job/seed")
 	if n.count("migrate") != 1 || n.count("setup") != 0 || w.gone("ConfigMap/extra") {
 		t.Fatal("the hooks are not those of an upgrade, or what only the release has is gone")
+	}
+	w.write(files{"templates/login.yaml": secret("login", "other: x")})
+	w.once().exits(0)
+	w.expect("Secret/login", "data password", absent) // Helm no longer shares the field.
+}
+
+func TestAdoptingWithOtherValuesTellsThemFromWhatIsGenerated(t *testing.T) {
+	w := newWorld(t)
+	w.template(claim("'data-{{ randAlpha 6 | lower }}'", ""), secret("login", `joined: '{{ .Values.user }}{{ randAlphaNum 16 }}',
+	  hash: '{{ print .Values.password (randAlphaNum 8) | sha256sum }}'`))
+	must((&helmWorld{world: w, manager: "helm"}).helm("install", "app", w.source, "--set=user=ann,password=first"))(t)
+	joined, hash := w.plain("login", "joined"), w.plain("login", "hash")
+	w.keeps("PersistentVolumeClaim/" + w.list("PersistentVolumeClaim")[0].GetName())
+	w.refuses([]string{"--adopt", "--set=user=ann,password=second"}, "/data/hash cannot be changed")
+	w.once("--adopt", "--set=user=bob,password=first").exits(0)
+	w.remove(generatedRecord)
+	w.once("--set=user=bob,password=first").exits(0).says("generated values is missing", "/data/hash keeps its live text")
+	w.expectPlain("login", "joined", "bob"+strings.TrimPrefix(joined, "ann"))
+	w.expectPlain("login", "hash", hash)
+	if claims := w.list("PersistentVolumeClaim"); len(claims) != 1 {
+		t.Fatalf("%d claims", len(claims))
 	}
 }
 

@@ -65,3 +65,16 @@ func TestSecretInALabelOrAKeyIsHidden(t *testing.T) {
 	w.template(secret("labelled", "a: x"), configMap("keyed", "a: x"))
 	w.converge().neverSays(forms...)
 }
+
+func TestSecretThatTheServerRefusesOrTheChartGeneratesIsHidden(t *testing.T) {
+	w := newWorld(t)
+	const invalid = "g1ven pa55word!"
+	for _, document := range []string{configMap("c, labels: {a: '{{ .Values.password }}'}", ""), configMap("c", "'{{ .Values.password }}': x")} {
+		w.template(document)
+		w.refuses([]string{"--set=password=" + invalid}, "Invalid value").neverSays(invalid)
+	}
+	w.template(deployment("web", "", "env: [{name: DB_PASSWORD, value: '{{ randAlphaNum 16 }}'}],"))
+	w.converge()
+	password := w.value("Deployment/web", container+"env 0 value")
+	w.once("--regenerate=Deployment/web").exits(0).neverSays(password).did(reconcile.Configured, "Deployment/web")
+}

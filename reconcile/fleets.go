@@ -48,9 +48,11 @@ func (o Options) standalone(client *cluster.Client) owner.Fleet {
 		Chart: o.Chart.settings(), Dependencies: chart.Dependencies{Source: o.Chart.Dependency, ScratchDir: o.ScratchDir},
 	}
 	if o.Adopt {
-		source.FindRelease = func(ctx context.Context) (*desired.HelmRelease, error) {
+		overridingHelm := *planner
+		overridingHelm.Rules = planner.Rules.With("helm")
+		source.Adoption = &desired.Adoption{Planner: &overridingHelm, FindRelease: func(ctx context.Context) (*desired.HelmRelease, error) {
 			return helm.FindRelease(ctx, client, o.Namespace, o.Chart.ReleaseName)
-		}
+		}}
 	}
 	return standalone.New(o.Name, source, o.DryRun)
 }

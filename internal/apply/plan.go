@@ -24,6 +24,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/ownership"
 	"github.com/trueup-gitops/trueup/internal/redact"
+	"github.com/trueup-gitops/trueup/internal/secrecy"
 )
 
 // Planner plans and writes the objects of one set.
@@ -184,6 +185,11 @@ func (p *Planner) describe(request Request) (w *planning, err error) {
 	w.source.SetLabels(labels)
 	if request.Manifest.Sensitive {
 		w.plan.secrets.AddObject(w.source.Object)
+	}
+	if request.Manifest.SecretKeys {
+		for _, word := range secrecy.Long(secrecy.OwnWords(w.source)) {
+			w.plan.secrets.Add(word)
+		}
 	}
 	if request.Live != nil {
 		w.plan.meant = precondition{uid: request.Live.GetUID(), version: request.Live.GetResourceVersion()}

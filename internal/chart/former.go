@@ -95,12 +95,13 @@ func (f *formerSet) live(o generated.Object) *unstructured.Unstructured {
 }
 
 // keepValues keeps the names, and the fields that were frozen at the installation with a value that the chart now looks up.
-func (f *formerSet) keepValues(job generated.Job, run *pinned) {
+func (f *formerSet) keepValues(input generated.Input, run *pinned) {
 	objects := run.Record.Swapped(list.Where(run.Objects, func(o generated.Object) bool { return len(f.volatile[o.Slot]) > 0 }))
 	for _, o := range objects {
 		live := f.live(o)
 		if name := f.nameOf(o); name != "" && name != o.Content.GetName() {
-			run.Record.Swaps = append(run.Record.Swaps, generated.Swap{Object: o.ID, Field: generated.NameField, From: []byte(o.ID.Name), To: []byte(name), Release: 1})
+			swap := generated.Swap{Object: o.ID, Field: generated.NameField, From: []byte(o.ID.Name), To: []byte(name), Release: 1}
+			run.Record.Swaps = append(run.Record.Swaps, swap)
 		}
 		if live == nil || f.regenerates(o.ID) {
 			continue
@@ -113,15 +114,15 @@ func (f *formerSet) keepValues(job generated.Job, run *pinned) {
 			if from == to || !isOneValue || run.generates(o.ID, name) {
 				continue
 			}
-			if !generated.IsChecksum(o.ID, name, from) || !job.CoversAChange(run.Outcome, from) {
+			if !generated.IsChecksum(o.ID, name, from) || !input.CoversAChange(run.Outcome, from) {
 				run.Record.Swaps = append(run.Record.Swaps, generated.Swap{Object: o.ID, Field: name, From: []byte(from), To: []byte(to)})
 			}
 		}
 	}
 }
 
-// keepEnds keeps a text without the empty line that Helm adds at the end of a document.
-func (f *formerSet) keepEnds(run *pinned) {
+// keepLastLines keeps a text without the empty line that Helm adds at the end of a document.
+func (f *formerSet) keepLastLines(run *pinned) {
 	for _, o := range run.Record.Swapped(run.Objects) {
 		ours := generated.Fields(o.Content)
 		for _, name := range slices.Sorted(maps.Keys(ours)) {

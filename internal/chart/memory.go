@@ -4,6 +4,8 @@ import (
 	"encoding/base64"
 	"maps"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/trueup-gitops/trueup/internal/generated"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
@@ -13,10 +15,12 @@ type Past struct {
 	Memory Memory
 	// Objects has those of the set's inventory, as Release.Locate names them.
 	Objects map[object.ID]bool
+	// Inherited has those of a Helm release that the set takes over.
+	Inherited []object.ID
 	// OnRecord is set if Memory has every generated value that those objects hold.
 	OnRecord bool
-	// Unrecorded is set if they were deployed by a trueup that recorded no values.
-	Unrecorded bool
+	// FromEarlierTrueup is set if they were deployed by a trueup that recorded no values.
+	FromEarlierTrueup bool
 	// Regenerate has the objects whose values are to be made anew, as KIND/NAME.
 	Regenerate []string
 }
@@ -62,4 +66,14 @@ func (b ReadBack) asFound() map[string]any {
 		}
 	}
 	return map[string]any{"apiVersion": "v1", "kind": b.ID.Kind, "metadata": map[string]any{"name": b.ID.Name, "namespace": b.ID.Namespace}, "data": data}
+}
+
+// complete returns the live object with the keys that it has lost.
+func (b ReadBack) complete(live *unstructured.Unstructured) (completed map[string]any, lacked bool) {
+	completed = live.DeepCopy().Object
+	data, _ := b.asFound()["data"].(map[string]any)
+	present, _ := completed["data"].(map[string]any)
+	maps.Copy(data, present)
+	completed["data"] = data
+	return completed, len(data) > len(present)
 }

@@ -69,7 +69,8 @@ func (c *Chart) addToOutline(files map[string][]byte, name string, data []byte) 
 // grow counts more of the chart's content.
 func (c *Chart) grow(size int) error {
 	if c.size += size; c.size > render.MaxChartBytes {
-		return fmt.Errorf("the chart %s is larger than %d MiB with its dependencies unpacked; drop those that it does not need", c.Dir, render.MaxChartBytes>>20)
+		return fmt.Errorf("the chart %s is larger than %d MiB with its dependencies unpacked; drop those that it does not need",
+			c.Dir, render.MaxChartBytes>>20)
 	}
 	return nil
 }

@@ -15,39 +15,39 @@ import (
 // before. This file makes that stable, also when the Secret is deleted.
 
 // pinReadingBack returns the run that counts.
-func (r *rendering) pinReadingBack(job generated.Job) (pinned, error) {
+func (r *rendering) pinReadingBack(input generated.Input) (pinned, error) {
 	v := variant{assumed: r.assumedAnswers(), hides: r.regenerates}
 	if len(r.Past.Regenerate) > 0 { // They may hold a checksum of the old value.
-		job.Record.Swaps = list.Where(job.Record.Swaps, func(swap generated.Swap) bool { return swap.Release == 0 || swap.Field == generated.NameField })
+		input.Record.Swaps = list.Where(input.Record.Swaps, func(swap generated.Swap) bool { return swap.Release == 0 || swap.Field == generated.NameField })
 	}
-	run, err := r.pin(job, v)
+	run, err := r.pin(input, v)
 	if err != nil && len(r.Past.Regenerate) > 0 && r.Release.Upgrade {
-		return r.regenerateAsInstall(job, v)
+		return r.regenerateAsInstall(input, v)
 	} else if err != nil {
 		return run, err
 	}
-	if absent := run.assumedYetUnrendered(); len(absent) > 0 { // The chart renders such an object only while it is missing.
+	if absent := r.assumedYetUnrendered(run); len(absent) > 0 { // The chart renders such an object only while it is missing.
 		for _, id := range absent {
 			v.assumed[id] = map[string]any{}
 		}
-		if run, err = r.pin(job, v); err != nil {
+		if run, err = r.pin(input, v); err != nil {
 			return run, err
 		}
 	}
-	if run.Record.Output != job.Record.Output || len(r.Past.Regenerate) > 0 {
-		r.swapAsReadBack(job, &run)
+	if run.Record.Output != input.Record.Output || len(r.Past.Regenerate) > 0 {
+		r.swapAsReadBack(input, &run)
 	}
 	return run, r.checkRegenerated(run.Record)
 }
 
-func (r *rendering) pin(job generated.Job, v variant) (pinned, error) {
-	job.Render = r.templates(v)
-	outcome, err := generated.Pin(job)
+func (r *rendering) pin(input generated.Input, v variant) (pinned, error) {
+	input.Render = r.templates(v)
+	outcome, err := generated.Pin(input)
 	return pinned{Outcome: outcome, variant: v}, err
 }
 
 // assumedAnswers has an object seem absent for as long as the revision lasts that first missed it, unless somebody has changed
-// it since. And it has an object that was deleted seem to be there, so that the same values return.
+// it since. And it has an object or a key that was deleted seem to be there, so that the same values return.
 func (r *rendering) assumedAnswers() map[object.ID]map[string]any {
 	assumed := map[object.ID]map[string]any{}
 	for _, back := range r.Past.Memory.ReadBack {
@@ -57,14 +57,19 @@ func (r *rendering) assumedAnswers() map[object.ID]map[string]any {
 			assumed[back.ID] = map[string]any{}
 		case live == nil && r.Past.Objects[back.ID]:
 			assumed[back.ID] = back.asFound()
+		case live != nil && r.Past.Objects[back.ID]:
+			if completed, lacked := back.complete(live); lacked {
+				assumed[back.ID] = completed
+			}
 		}
 	}
 	return assumed
 }
 
-func (run pinned) assumedYetUnrendered() (ids []object.ID) {
+func (r *rendering) assumedYetUnrendered(run pinned) (ids []object.ID) {
 	for id, answer := range run.variant.assumed {
-		if len(answer) > 0 && !slices.ContainsFunc(run.Objects, func(o generated.Object) bool { return o.ID == id }) {
+		isRendered := slices.ContainsFunc(run.Objects, func(o generated.Object) bool { return o.ID == id })
+		if len(answer) > 0 && !isRendered && r.cluster.live("v1", id) == nil {
 			ids = append(ids, id)
 		}
 	}
@@ -86,7 +91,7 @@ func (r *rendering) wasFound(run pinned, id object.ID) bool {
 
 // swapAsReadBack gives each generated field the text that it is going to have once the chart finds its own objects.
 // Until then a helper that is included twice makes two passwords, and a checksum is that of neither.
-func (r *rendering) swapAsReadBack(job generated.Job, run *pinned) {
+func (r *rendering) swapAsReadBack(input generated.Input, run *pinned) {
 	later := variant{assumed: maps.Clone(run.variant.assumed)}
 	fills := false
 	for _, o := range r.own(*run) {
@@ -96,12 +101,12 @@ func (r *rendering) swapAsReadBack(job generated.Job, run *pinned) {
 	if !fills {
 		return
 	}
-	job.Record = run.Record
-	job.Regenerate = func(object.ID) bool { return false }
-	job.Trust = func(object.ID) generated.Trust { return generated.Never }
+	input.Record = run.Record
+	input.Regenerate = func(object.ID) bool { return false }
+	input.Trust = func(object.ID) generated.Trust { return generated.RecordOnly }
 	// What these runs look up must not count, as the next rendering does without them.
 	found, secrets := maps.Clone(r.cluster.found), maps.Clone(r.cluster.secrets)
-	next, err := r.pin(job, later)
+	next, err := r.pin(input, later)
 	r.cluster.found, r.cluster.secrets = found, secrets
 	if err != nil { // The next upgrade is going to report it.
 		r.cluster.failed = false
@@ -164,10 +169,10 @@ func addresses(address string, id object.ID) bool {
 
 // regenerateAsInstall is for a chart that refuses an upgrade in which it misses its Secret. The new values come from the
 // rendering of an installation, and the upgrade then finds them.
-func (r *rendering) regenerateAsInstall(job generated.Job, v variant) (pinned, error) {
+func (r *rendering) regenerateAsInstall(input generated.Input, v variant) (pinned, error) {
 	install := v
 	install.asInstall = true
-	fresh, err := r.pin(job, install)
+	fresh, err := r.pin(input, install)
 	if err != nil {
 		return fresh, err
 	}
@@ -177,9 +182,9 @@ func (r *rendering) regenerateAsInstall(job generated.Job, v variant) (pinned, e
 	for _, o := range list.Where(r.own(fresh), func(o generated.Object) bool { return r.regenerates(o.ID) }) {
 		v.assumed[o.ID] = readBackOf(o).asFound()
 	}
-	job.Record = fresh.Record
-	job.Regenerate = func(object.ID) bool { return false }
-	return r.pin(job, v)
+	input.Record = fresh.Record
+	input.Regenerate = func(object.ID) bool { return false }
+	return r.pin(input, v)
 }
 
 func (r *rendering) checkRegenerated(record generated.Record) error {

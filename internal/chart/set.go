@@ -1,10 +1,9 @@
 package chart
 
 import (
-	"fmt"
 	"maps"
+	"path"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -16,26 +15,27 @@ import (
 
 // renderForSet renders a chart that trueup itself deploys, with its generated values pinned.
 func (r *rendering) renderForSet() (rendered Rendered, err error) {
-	job := generated.Job{
+	input := generated.Input{
 		Record: r.Past.Memory.Record, Release: r.Release.Number, Now: time.Now(), Trust: r.trust, Regenerate: r.regenerates, Progress: r.progress,
+		LiveName: r.liveName,
 		Live: func(o generated.Object) *unstructured.Unstructured {
 			return r.cluster.live(o.Content.GetAPIVersion(), o.ID)
 		},
 	}
 	var former *formerSet
-	if r.Past.Unrecorded {
+	if r.Past.FromEarlierTrueup {
 		if former, err = r.readFormerSet(); err != nil {
 			return rendered, err
 		}
-		job.Live = former.live
+		input.Live = former.live
 	}
-	run, err := r.pinReadingBack(job)
+	run, err := r.pinReadingBack(input)
 	if err != nil {
 		return rendered, err
 	}
 	if former != nil {
-		former.keepValues(job, &run)
-		former.keepEnds(&run)
+		former.keepValues(input, &run)
+		former.keepLastLines(&run)
 	}
 	rendered.Objects = r.finish(run)
 	if former != nil {
@@ -46,7 +46,7 @@ func (r *rendering) renderForSet() (rendered Rendered, err error) {
 	rendered.ReadBack = r.versionsReadBack()
 	rendered.Kept = r.kept(run, rendered.Objects)
 	rendered.Expiries = expiriesOf(run, rendered.Memory)
-	rendered.Warnings = warningsOf(run)
+	rendered.Warnings = r.warnings(run)
 	return rendered, nil
 }
 
@@ -54,13 +54,28 @@ func (r *rendering) trust(id object.ID) generated.Trust {
 	readsBack := r.cluster.named[id] || slices.ContainsFunc(r.Past.Memory.ReadBack, func(back ReadBack) bool { return back.ID == id })
 	switch {
 	case r.regenerates(id):
-		return generated.Never
+		return generated.RecordOnly
 	case generated.HoldsData(id) && readsBack:
-		return generated.Always
+		return generated.LiveFirst
 	case r.Past.OnRecord && r.Past.Objects[id]:
-		return generated.Never
+		return generated.RecordOnly
 	}
-	return generated.IfUnrecorded
+	return generated.LiveIfUnrecorded
+}
+
+// liveName finds an object with a generated name among those that were deployed with no record.
+func (r *rendering) liveName(pattern object.ID) string {
+	names := map[string]bool{}
+	for _, id := range slices.AppendSeq(slices.Clone(r.Past.Inherited), maps.Keys(r.Past.Objects)) {
+		id = r.Release.Locate(id)
+		if matches, _ := path.Match(pattern.Name, id.Name); matches && id.GroupKind() == pattern.GroupKind() && id.Namespace == pattern.Namespace {
+			names[id.Name] = true
+		}
+	}
+	if len(names) != 1 || r.Past.OnRecord {
+		return ""
+	}
+	return slices.Collect(maps.Keys(names))[0]
 }
 
 // kept returns the set's objects that the chart leaves out only because they exist, or because this is an upgrade.
@@ -85,7 +100,7 @@ func (r *rendering) kept(run pinned, objects []Object) map[object.ID]string {
 	}
 	for id := range missing {
 		if r.cluster.found[id] {
-			kept[id] = "kept, as the chart looks it up"
+			kept[id] = "kept, as the chart looks it up; if it is to go, delete it by hand"
 		}
 	}
 	return kept
@@ -116,26 +131,4 @@ func expiriesOf(run pinned, memory Memory) []generated.Expiry {
 		}
 	}
 	return expiries
-}
-
-func warningsOf(run pinned) (warnings []string) {
-	byObject := func(places []generated.Place, say func(id object.ID, fields string) string) {
-		fields := map[object.ID][]string{}
-		for _, place := range list.Where(places, func(place generated.Place) bool { return !place.Checksum && place.Field != "" }) {
-			fields[place.Object] = append(fields[place.Object], place.Field)
-		}
-		for _, id := range slices.SortedFunc(maps.Keys(fields), object.Compare) {
-			if !strings.Contains(id.Name, "*") { // A generated name shows by itself.
-				warnings = append(warnings, say(id, object.Few(slices.Compact(slices.Sorted(slices.Values(fields[id]))))))
-			}
-		}
-	}
-	byObject(run.New, func(id object.ID, fields string) string {
-		return fmt.Sprintf("%s/%s: %s differs from one render to the next, so it is generated once and then stays", id.Kind, id.Name, fields)
-	})
-	byObject(run.Outdated, func(id object.ID, fields string) string {
-		return fmt.Sprintf("%s/%s: %s keeps its generated value, though the chart now makes another sort; for a new one, run with --once --regenerate %[1]s/%[2]s",
-			id.Kind, id.Name, fields)
-	})
-	return warnings
 }

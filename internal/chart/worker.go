@@ -48,7 +48,7 @@ func (r *rendering) render() (rendered Rendered, err error) {
 		return rendered, err
 	}
 	if r.Past == nil {
-		rendered.Objects, err = r.renderForAnother()
+		rendered.Objects, err = r.renderForFlux()
 	} else {
 		rendered, err = r.renderForSet()
 	}
@@ -62,8 +62,8 @@ func (r *rendering) render() (rendered Rendered, err error) {
 	return rendered, err
 }
 
-// renderForAnother marks the values that the program which deploys the chart is going to generate anew.
-func (r *rendering) renderForAnother() ([]Object, error) {
+// renderForFlux marks the values that the program which deploys the chart is going to generate anew.
+func (r *rendering) renderForFlux() ([]Object, error) {
 	var run pinned
 	var err error
 	if run.Objects, run.Record, err = generated.Draw(r.templates(variant{})); err != nil {

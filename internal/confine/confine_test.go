@@ -14,7 +14,12 @@ type errand struct {
 	Value any
 }
 
-func deeper(depth int) int { return deeper(depth+1) + 1 }
+func deeper(depth int) int {
+	if depth < 0 {
+		return 0
+	}
+	return deeper(depth+1) + 1
+}
 
 var sample = &Work[errand, errand, string, string]{
 	Name:   "sample",
@@ -33,7 +38,7 @@ var sample = &Work[errand, errand, string, string]{
 			e.Value = len(strings.Repeat("x", 1<<30))
 			time.Sleep(time.Minute)
 		case "recurse":
-			deeper(0)
+			e.Value = deeper(0)
 		case "panic":
 			panic("hunter2")
 		}

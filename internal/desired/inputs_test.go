@@ -41,7 +41,7 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// smallCluster serves ConfigMaps. It has one that can be read by name, and two in a list.
+// smallCluster serves ConfigMaps. It has four, of which a list shows two.
 func smallCluster(t *testing.T) *apply.Planner {
 	answers := map[string]string{
 		"/version": `{"major": "1", "minor": "34", "gitVersion": "v1.34.0"}`,
@@ -50,6 +50,9 @@ func smallCluster(t *testing.T) *apply.Planner {
 		"/api/v1":  `{"groupVersion": "v1", "resources": [{"name": "configmaps", "kind": "ConfigMap", "namespaced": true}]}`,
 
 		"/api/v1/namespaces/shop/configmaps/named": configMap("named"),
+		"/api/v1/namespaces/shop/configmaps/one":   configMap("one"),
+		"/api/v1/namespaces/shop/configmaps/two":   configMap("two"),
+		"/api/v1/namespaces/shop/configmaps/other": configMap("other"),
 		"/api/v1/namespaces/shop/configmaps":       `{"metadata": {}, "items": [` + configMap("one") + "," + configMap("two") + "]}",
 	}
 	server := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {

@@ -1,6 +1,7 @@
 package desired
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/render"
+	"github.com/trueup-gitops/trueup/sources"
 )
 
 // This file renders a chart as the next revision of its release.
@@ -115,57 +117,107 @@ func (s *Source) HasMissed(id object.ID, resourceVersion string) bool {
 
 // renderRelease works out which revision of the release the chart is, and renders it as that.
 func (s *Source) renderRelease(ctx context.Context, r *rendering, stored inventory.Revisions) (*chartRendering, error) {
-	past, version, err := s.pastOf(ctx, stored)
+	h, err := s.historyOf(ctx, stored)
 	if err != nil {
 		return nil, err
 	}
-	renderAs := func(release inventory.Release) (*chartRendering, error) {
-		return s.renderAs(ctx, r.chart, release, past, version)
-	}
 	switch {
 	case stored.Revision == "":
-		return s.renderFirst(ctx, r.chart, renderAs)
-	case past.Unrecorded:
+		return s.renderFirst(ctx, r.chart, h)
+	case h.FromEarlierTrueup:
 		// Such an inventory has no digest of the inputs. Only its manifests show whether they have changed.
-		made, err := renderAs(inventory.Release{Number: 1})
+		if r == &s.newest && r.revision != stored.Revision {
+			s.recoverAtRevision(ctx, stored, h)
+		}
+		made, err := s.renderAs(ctx, r.chart, inventory.Release{Number: 1}, h)
 		if err == nil && s.isAsDeployed(made, r.revision == stored.Revision && stored.Earlier != "") {
 			return made, nil
 		}
 	case r != &s.newest && r.inputs != stored.Inputs && stored.Release.Number > 1:
 		// An earlier revision is wanted only to guard the objects that still stand at it.
-		return renderAs(inventory.Release{Number: stored.Release.Number - 1, Upgrade: stored.Release.Number > 2})
+		return s.renderAs(ctx, r.chart, inventory.Release{Number: stored.Release.Number - 1, Upgrade: stored.Release.Number > 2}, h)
 	}
-	return renderAs(stored.NextRelease(r.inputs))
+	made, err := s.renderAs(ctx, r.chart, stored.NextRelease(r.inputs), h)
+	if err == nil && stored.Release.Generated && h.memoryVersion == "" {
+		made.result.Warnings = append(made.result.Warnings, "the record of the chart's generated values is missing, so they are read from the live objects")
+	}
+	return made, err
 }
 
-func (s *Source) pastOf(ctx context.Context, stored inventory.Revisions) (past *chart.Past, memoryVersion string, err error) {
-	past = &chart.Past{Objects: map[object.ID]bool{}, Regenerate: s.Chart.Regenerate, Unrecorded: stored.Revision != "" && stored.Content == ""}
-	if memoryVersion, err = s.Memory.Load(ctx, &past.Memory); err != nil {
-		return nil, "", err
+// history is what a set has stored of its chart.
+type history struct {
+	chart.Past
+	// memoryVersion is "" if no memory is stored. memoryDigest covers the stored one.
+	memoryVersion, memoryDigest string
+}
+
+func (s *Source) historyOf(ctx context.Context, stored inventory.Revisions) (h *history, err error) {
+	h = &history{Past: chart.Past{Objects: map[object.ID]bool{}, Regenerate: s.Chart.Regenerate}}
+	if h.memoryVersion, err = s.Memory.Load(ctx, &h.Memory); err != nil {
+		return nil, err
 	}
-	past.OnRecord = stored.Release.Number > 0 && (memoryVersion != "" || !stored.Release.Generated)
+	h.FromEarlierTrueup = stored.Revision != "" && stored.Content == ""
+	h.OnRecord = stored.Release.Number > 0 && (h.memoryVersion != "" || !stored.Release.Generated)
 	for _, record := range s.Inventory.All() {
-		past.Objects[chart.Release{Namespace: s.Namespace}.Locate(record.ID)] = true
+		h.Objects[chart.Release{Namespace: s.Namespace}.Locate(record.ID)] = true
 	}
 	// What a pruned object had is dropped from the store with the next change, which spares a write of its own.
-	past.Memory.KeepFor(func(id object.ID) bool { return past.Objects[id] })
-	return past, memoryVersion, nil
+	h.Memory.KeepFor(func(id object.ID) bool { return h.Objects[id] })
+	h.memoryDigest = object.Digest(h.Memory)
+	return h, nil
 }
 
-func (s *Source) renderAs(ctx context.Context, c *openChart, release inventory.Release, past *chart.Past, memoryVersion string) (*chartRendering, error) {
-	made := &chartRendering{memoryVersion: memoryVersion}
+// recoverAtRevision reads the generated values from the live objects by the revision that deployed them, if the source
+// still has that. So the change of the source is not mistaken for part of a value.
+func (s *Source) recoverAtRevision(ctx context.Context, stored inventory.Revisions, h *history) {
+	var earlier rendering
+	if _, hasHistory := s.Origin.(sources.History); !hasHistory || s.fetch(ctx, &earlier, cmp.Or(stored.Path, s.Render.Path), stored.Revision) != nil {
+		return
+	}
+	if earlier.err == nil && earlier.chart != nil {
+		s.recoverBy(ctx, earlier.chart, inventory.Release{Number: 1}, h)
+	}
+}
+
+// recoverBy takes the generated values from a rendering that is closer to the live objects than the one that is wanted.
+// If that fails, the wanted one recovers what it can.
+func (s *Source) recoverBy(ctx context.Context, c *openChart, release inventory.Release, h *history) {
+	keeping := *h
+	keeping.Regenerate = nil
+	if made, err := s.renderAs(ctx, c, release, &keeping); err == nil {
+		h.Memory = made.Memory
+	}
+}
+
+func (s *Source) renderAs(ctx context.Context, c *openChart, release inventory.Release, h *history) (*chartRendering, error) {
+	made := &chartRendering{memoryVersion: h.memoryVersion}
 	made.as = chart.Release{
 		Name: s.Chart.ReleaseName, Namespace: s.Namespace, Number: release.Number, Upgrade: release.Upgrade, SkipCRDs: s.Chart.CRDs == chart.SkipCRDs,
 	}
 	var err error
-	if made.Rendered, err = c.Render(ctx, s.Planner.Cluster, made.as, c.values, past); err != nil {
+	if made.Rendered, err = c.Render(ctx, s.Planner.Cluster, made.as, c.values, &h.Past); err != nil {
 		return nil, err
 	}
-	made.result, err = made.Manifests(made.as, c.options, past.Memory.Aliases, s.Chart.CRDs)
-	made.unsaved = object.Digest(made.Memory) != object.Digest(past.Memory)
+	made.result, err = made.Manifests(made.as, c.options, h.Memory.Aliases, s.Chart.CRDs)
+	made.unsaved = object.Digest(made.Memory) != h.memoryDigest
 	made.release.Release = release
-	made.release.Generated = memoryVersion != "" || made.unsaved
+	made.release.Generated = h.memoryVersion != "" || made.unsaved
 	return made, err
+}
+
+// keptOf returns the objects that a rendering keeps, by their true IDs. One that is gone is left for pruning to forget.
+func (s *Source) keptOf(ctx context.Context, made *chartRendering, snap *Snapshot) map[object.ID]string {
+	kept := map[object.ID]string{}
+	for _, record := range s.Inventory.All() {
+		reason := made.Kept[made.as.Locate(record.ID)]
+		if reason == "" || snap.ByID[record.ID] != nil {
+			continue
+		}
+		if found, _, err := s.Planner.Cluster.Find(ctx, record.ID); found != nil || err != nil {
+			kept[record.ID] = reason
+		}
+	}
+	return kept
 }
 
 // isAsDeployed reports whether a rendering has just the manifests that the inventory has. If resumes is set, it may have

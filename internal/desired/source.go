@@ -36,8 +36,8 @@ type Source struct {
 	// Chart and Dependencies are for a source that is a chart.
 	Chart        chart.Settings
 	Dependencies chart.Dependencies
-	// FindRelease, if set, returns the Helm release that a new set is to take over, or nil.
-	FindRelease     func(context.Context) (*HelmRelease, error)
+	// Adoption is nil without --adopt.
+	Adoption        *Adoption
 	CreateNamespace bool
 	// Inventory and Memory are the set's.
 	Inventory *inventory.Inventory
@@ -186,7 +186,11 @@ func (s *Source) place(ctx context.Context, r *rendering) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	snap, err := New(r.revision, manifests, s.Namespace, s.Planner)
+	planner := s.Planner
+	if r.chart != nil && s.Adoption != nil {
+		planner = s.Adoption.Planner
+	}
+	snap, err := New(r.revision, manifests, s.Namespace, planner)
 	if err != nil {
 		return nil, err
 	}
@@ -195,12 +199,7 @@ func (s *Source) place(ctx context.Context, r *rendering) (*Snapshot, error) {
 	snap.Inputs = r.inputs
 	if r.chart != nil {
 		snap.Release = r.chart.last.release
-		snap.Kept = map[object.ID]string{}
-		for _, record := range s.Inventory.All() {
-			if reason := r.chart.last.Kept[r.chart.last.as.Locate(record.ID)]; reason != "" && snap.ByID[record.ID] == nil {
-				snap.Kept[record.ID] = reason
-			}
-		}
+		snap.Kept = s.keptOf(ctx, r.chart.last, snap)
 	}
 	snap.Damage = r.result.Damage
 	r.snapshot = snap

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/chart"
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/inventory"
@@ -20,19 +21,34 @@ type HelmRelease struct {
 	Values   map[string]any
 }
 
+// Adoption is how a set takes a chart over from Helm.
+type Adoption struct {
+	// FindRelease returns nil if Helm has no such release.
+	FindRelease func(context.Context) (*HelmRelease, error)
+	// Planner overrides Helm's fields too. Else those would stay when the chart drops them.
+	Planner *apply.Planner
+}
+
 // renderFirst renders the chart of a set that has no inventory. That is an installation, or the next upgrade of Helm's release.
-func (s *Source) renderFirst(ctx context.Context, c *openChart, renderAs func(inventory.Release) (*chartRendering, error)) (*chartRendering, error) {
+func (s *Source) renderFirst(ctx context.Context, c *openChart, h *history) (*chartRendering, error) {
 	var found *HelmRelease
 	var err error
-	if s.FindRelease != nil {
-		if found, err = s.FindRelease(ctx); err != nil {
+	if s.Adoption != nil {
+		if found, err = s.Adoption.FindRelease(ctx); err != nil {
 			return nil, err
 		}
 	}
 	if found == nil {
-		return renderAs(inventory.Release{Number: 1})
+		return s.renderAs(ctx, c, inventory.Release{Number: 1}, h)
 	}
-	made, err := renderAs(inventory.Release{Number: found.Revision + 1, Upgrade: true})
+	h.Inherited = found.Objects
+	release := inventory.Release{Number: found.Revision + 1, Upgrade: true}
+	if len(differingValues("", found.Values, c.values.Tree)) > 0 {
+		asDeployed := *c
+		asDeployed.values = chart.Values{Tree: found.Values}
+		s.recoverBy(ctx, &asDeployed, release, h)
+	}
+	made, err := s.renderAs(ctx, c, release, h)
 	if err == nil {
 		made.result.Warnings = append(found.warnings(made, c.values), made.result.Warnings...)
 	}

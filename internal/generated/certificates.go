@@ -60,10 +60,14 @@ func parseCertificate(text string) *x509.Certificate {
 	return parsed
 }
 
-// certifies reports whether a certificate has the names that the call asks for, and its issuer's signature.
+// certifies reports whether a certificate has the names and the lifetime that the call asks for, and its issuer's signature.
 func (c call) certifies(value Value, anyIssuer bool) bool {
 	parsed := parseCertificate(value.Text)
 	if parsed == nil || parsed.Subject.CommonName != c.text(0) {
+		return false
+	}
+	days, _ := c.args[slices.IndexFunc(c.args, func(arg any) bool { return reflect.TypeOf(arg).Kind() == reflect.Int })].(int)
+	if lifetime := parsed.NotAfter.Sub(parsed.NotBefore); (lifetime - time.Duration(days)*24*time.Hour).Abs() > time.Hour {
 		return false
 	}
 	if c.family() == authority {

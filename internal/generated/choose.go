@@ -1,18 +1,21 @@
 package generated
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/trueup-gitops/trueup/internal/list"
+	"github.com/trueup-gitops/trueup/internal/object"
 )
 
 // choice is the values for the calls of a run. A call that has none gets a new one.
 type choice struct {
 	values   map[int]Value
 	landings map[int][]landing
-	// doubtful has the calls that have no value, though a live object may hold one.
-	doubtful map[int]bool
-	unused   []Value
+	// unrecovered has the calls that have no value, though a live object may hold one.
+	unrecovered map[int]bool
+	unused      []Value
 }
 
 func (p *pinning) choose(base *run) (choice, error) {
@@ -24,7 +27,7 @@ func (p *pinning) choose(base *run) (choice, error) {
 	if err != nil {
 		return choice{}, err
 	}
-	c := choice{values: map[int]Value{}, landings: p.landingsOf(base, traced), doubtful: map[int]bool{}}
+	c := choice{values: map[int]Value{}, landings: p.landingsOf(base, traced), unrecovered: map[int]bool{}}
 	calls := make([]Value, len(all))
 	for index := range all {
 		calls[index] = Value{Func: base.calls[index].name, Args: base.calls[index].digest(), Places: placesOf(c.landings[index])}
@@ -45,6 +48,9 @@ func (p *pinning) choose(base *run) (choice, error) {
 	for _, from := range matched {
 		used[from] = true
 	}
+	if err := checkUnambiguous(calls, current, matched, used); err != nil && !slices.ContainsFunc(base.objects, p.regeneratesObject) {
+		return c, err
+	}
 	for index, value := range recorded {
 		if !used[index] && len(value.Places) > 0 && !value.StandIn && !value.landsIn(p.Regenerate) {
 			c.unused = append(c.unused, value)
@@ -52,6 +58,27 @@ func (p *pinning) choose(base *run) (choice, error) {
 	}
 	return c, nil
 }
+
+// checkUnambiguous fails if a field would both lose a value and get a new one. The new one may be in the place of the old.
+func checkUnambiguous(calls, recorded []Value, matched map[int]int, used map[int]bool) error {
+	losing := map[mentionKey]bool{}
+	keyOf := func(m *mention) mentionKey {
+		return mentionKey{m.family, Place{Object: m.place.Object, Field: m.place.Field}}
+	}
+	for _, m := range mentionsOf(recorded, false) {
+		losing[keyOf(m)] = losing[keyOf(m)] || !used[m.index]
+	}
+	for _, m := range mentionsOf(calls, false) {
+		if _, found := matched[m.index]; !found && losing[keyOf(m)] {
+			id := m.place.Object
+			return fmt.Errorf("%s/%s: %s both loses and gains generated values, so it is not clear which is which; "+
+				"remove in one change and add in the next, or have all made anew with %s", id.Kind, id.Name, m.place.Field, regenerateFlag(id))
+		}
+	}
+	return nil
+}
+
+func (p *pinning) regeneratesObject(o Object) bool { return p.Regenerate(o.ID) }
 
 // reconsider drops a call's recorded value if a new one is asked for, and takes the live one where that counts.
 func (p *pinning) reconsider(base *run, index int, c choice) {
@@ -62,7 +89,7 @@ func (p *pinning) reconsider(base *run, index int, c choice) {
 	}
 	known, isRecorded := c.values[index]
 	if isRecorded {
-		landings = list.Where(landings, func(l landing) bool { return p.Trust(base.bySlot[l.slot].ID) == Always })
+		landings = list.Where(landings, func(l landing) bool { return p.Trust(base.bySlot[l.slot].ID) == LiveFirst })
 	}
 	liveText := func(l landing) string { return p.liveText(base, l) }
 	value, recovered := recoverValue(base.values[index], landings, liveText)
@@ -73,7 +100,7 @@ func (p *pinning) reconsider(base *run, index int, c choice) {
 	case !isRecorded:
 		// Half of a certificate's pair is of no use, so that is made anew.
 		showsCertificate := base.calls[index].family().isCertificate() && slices.ContainsFunc(landings, func(l landing) bool { return l.spelling != nil })
-		c.doubtful[index] = !showsCertificate && slices.ContainsFunc(landings, func(l landing) bool { return liveText(l) != "" })
+		c.unrecovered[index] = !showsCertificate && slices.ContainsFunc(landings, func(l landing) bool { return liveText(l) != "" })
 	}
 }
 
@@ -93,7 +120,7 @@ func (p *pinning) renewChecksums(base *run, c choice) {
 	for index, landings := range c.landings {
 		if renewed[base.calls[index].digest()] && !slices.ContainsFunc(landings, func(l landing) bool { return !l.place.Checksum }) {
 			delete(c.values, index)
-			delete(c.doubtful, index)
+			delete(c.unrecovered, index)
 		}
 	}
 }
@@ -101,7 +128,14 @@ func (p *pinning) renewChecksums(base *run, c choice) {
 // liveText returns a landing's field as the cluster has it, if that may be trusted.
 func (p *pinning) liveText(r *run, l landing) string {
 	o := r.bySlot[l.slot]
-	if l.field == NameField || p.Trust(o.ID) == Never {
+	if p.Trust(o.ID) == RecordOnly {
+		return ""
+	}
+	if strings.Contains(l.place.Object.Name, "*") && !object.RunsOnce(o.ID.GroupKind()) {
+		if o.ID.Name = p.LiveName(l.place.Object); o.ID.Name == "" {
+			return ""
+		}
+	} else if l.field == NameField {
 		return ""
 	}
 	if live := p.Live(o); live != nil {
@@ -114,7 +148,7 @@ func (p *pinning) liveText(r *run, l landing) string {
 func (c choice) markUncheckable() {
 	hidden := map[spot]bool{}
 	for index, landings := range c.landings {
-		if c.doubtful[index] && !slices.ContainsFunc(landings, func(l landing) bool { return l.spelling != nil }) {
+		if c.unrecovered[index] && !slices.ContainsFunc(landings, func(l landing) bool { return l.spelling != nil }) {
 			for _, l := range landings {
 				hidden[l.spot] = true
 			}

@@ -2,6 +2,7 @@ package generated
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -62,14 +63,25 @@ func placeOf(id object.ID, field string, l *layout, s span) Place {
 	if s.end-s.start == len(l.text) {
 		return place
 	}
-	short := func(value any) string { return object.Digest(value)[:8] }
-	before, _ := l.around(s)
-	path, block := l.context(s)
-	if before != "" {
-		place.Near = short(lastWord(before))
+	short := func(text string) string {
+		if text == "" {
+			return ""
+		}
+		return object.Digest(text)[:8]
 	}
-	place.Path = short([]any{before, path})
-	place.Block = short([]any{before, path, block})
+	before, after := l.around(s)
+	path, block := l.context(s)
+	place.Near = short(lastWord(before))
+	place.Next = short(leadingWord.FindString(after))
+	if item, inBraces := l.braces(s); inBraces { // What is outside them changes with the item's position in its list.
+		before, after = "", ""
+		block = []string{item}
+	}
+	place.Path = short(fmt.Sprint(before, "*", leadingWord.FindString(after), path, block[:1]))
+	if before != "" { // The line may have other values, which come and go.
+		place.Path = short(fmt.Sprint(before, "*", leadingWord.FindString(after), path))
+	}
+	place.Block = short(fmt.Sprint(before, path, block))
 	return place
 }
 
@@ -81,12 +93,10 @@ func placesOf(landings []landing) []Place {
 	return places
 }
 
-// namesARun reports whether a value is part of the name of a Job or a Pod, and of nothing that holds data. A chart does
+// namesARun reports whether a value is part of the name of a Job or a Pod, and is in no claim and no Secret's data. A chart does
 // that to have the Job run again at each upgrade.
 func namesARun(places []Place) bool {
 	isName := func(place Place) bool { return place.Field == NameField && object.RunsOnce(place.Object.GroupKind()) }
-	isKept := func(place Place) bool {
-		return place.Object.GroupKind() == object.Secret || place.Object.Kind == "PersistentVolumeClaim"
-	}
+	isKept := func(place Place) bool { return place.isSecretData() || place.Object.GroupKind() == object.Claim }
 	return slices.ContainsFunc(places, isName) && !slices.ContainsFunc(places, isKept)
 }

@@ -13,12 +13,17 @@ type mentionKey struct {
 
 // likenesses are tried in order, from the same text around a value to only the same field.
 var likenesses = []likeness{
-	func(c *mention) (mentionKey, bool) { return mentionKey{c.family, c.place}, true },
 	func(c *mention) (mentionKey, bool) {
-		return mentionKey{c.family, Place{Object: c.place.Object, Field: c.place.Field, Path: c.place.Path}}, c.place.Path != ""
+		return mentionKey{c.family, Place{Object: c.place.Object, Field: c.place.Field, Near: c.place.Near, Block: c.place.Block}}, true
+	},
+	func(c *mention) (mentionKey, bool) {
+		return mentionKey{c.family, Place{Object: c.place.Object, Field: c.place.Field, Near: c.place.Near, Path: c.place.Path}}, c.place.Path != ""
 	},
 	func(c *mention) (mentionKey, bool) {
 		return mentionKey{c.family, Place{Object: c.place.Object, Field: c.place.Field, Near: c.place.Near}}, c.place.Near != ""
+	},
+	func(c *mention) (mentionKey, bool) {
+		return mentionKey{c.family, Place{Object: c.place.Object, Field: c.place.Field, Next: c.place.Next}}, c.place.Next != ""
 	},
 	// An argument of a container moves when another is put before it.
 	func(c *mention) (mentionKey, bool) {

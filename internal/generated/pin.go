@@ -16,20 +16,20 @@ import (
 // Render runs the templates once, with these functions in the place of Helm's own.
 type Render func(template.FuncMap) ([]Object, error)
 
-// Trust says what a live object may tell of its generated values.
+// Trust says whether an object's generated values are taken from the record, or from the live object.
 type Trust int
 
 const (
-	// Never is for an object whose values are all on record. One that is not there is new.
-	Never Trust = iota
-	// IfUnrecorded is for an object that was deployed with no record.
-	IfUnrecorded
-	// Always is for an object that the chart itself reads its values back from.
-	Always
+	// RecordOnly is for an object whose values are all on record. A value that the record lacks is generated.
+	RecordOnly Trust = iota
+	// LiveIfUnrecorded is for an object that may have been deployed with no record.
+	LiveIfUnrecorded
+	// LiveFirst is for an object that the chart itself reads its values back from.
+	LiveFirst
 )
 
-// Job is one rendering of a chart.
-type Job struct {
+// Input is one rendering of a chart.
+type Input struct {
 	Render Render
 	Record Record
 	// Release is the number of the release's revision.
@@ -38,6 +38,8 @@ type Job struct {
 	// Live returns the object as the cluster has it, or nil.
 	Live  func(Object) *unstructured.Unstructured
 	Trust func(object.ID) Trust
+	// LiveName returns the name of the one live object that a name with * stands for, or "".
+	LiveName func(object.ID) string
 	// Regenerate is true of the objects whose values are to be made anew.
 	Regenerate func(object.ID) bool
 	// Progress is called after work that takes long by its nature.
@@ -51,34 +53,36 @@ type Outcome struct {
 	Record  Record
 	// New has the places of the values that were generated just now.
 	New []Place
-	// Unforeseeable has, by object, the texts that are made from those. A preview would have had others.
+	// Unforeseeable has, by object, the texts that are made from those. They differ between a preview and the apply.
 	Unforeseeable map[object.ID][]string
-	// Outdated has the places of the values that stay though the chart now asks for another sort.
+	// Outdated has the places of the values that stay, though the chart now calls another generator or asks for another length.
 	Outdated []Place
+	// Unverified has the places whose live text was kept just now, as it cannot be turned back into a value.
+	Unverified []Place
 
 	hashed map[string]string
 }
 
-// pinning is a Job at work.
+// pinning is an Input at work.
 type pinning struct {
-	Job
+	Input
 	fields map[*unstructured.Unstructured]map[string]string
 	made   map[string]Value
 }
 
-func newPinning(job Job) *pinning {
-	return &pinning{Job: job, fields: map[*unstructured.Unstructured]map[string]string{}, made: map[string]Value{}}
+func newPinning(input Input) *pinning {
+	return &pinning{Input: input, fields: map[*unstructured.Unstructured]map[string]string{}, made: map[string]Value{}}
 }
 
 // Pin renders a chart so that each place gets the value that it had. That takes one run if nothing has changed.
-func Pin(job Job) (Outcome, error) {
-	p := newPinning(job)
+func Pin(input Input) (Outcome, error) {
+	p := newPinning(input)
 	base, err := p.run(p.inOrder())
 	if err != nil {
 		return Outcome{}, err
 	}
 	if p.isAsRecorded(base) {
-		record := job.Record
+		record := input.Record
 		record.Swaps = p.swapsInForce(base)
 		return Outcome{Objects: base.objects, Record: record, Outdated: outdated(base), hashed: base.hashed}, nil
 	}
@@ -140,7 +144,7 @@ func outputOf(r *run) string {
 
 func (p *pinning) isAsRecorded(base *run) bool {
 	sameValues := slices.EqualFunc(base.values, p.Record.Values, func(a, b Value) bool { return a.Text == b.Text })
-	return sameValues && outputOf(base) == p.Record.Output && !slices.ContainsFunc(base.objects, func(o Object) bool { return p.Regenerate(o.ID) })
+	return sameValues && outputOf(base) == p.Record.Output && !slices.ContainsFunc(base.objects, p.regeneratesObject)
 }
 
 func (p *pinning) conclude(final *run, c choice) (Outcome, error) {
@@ -161,7 +165,7 @@ func (p *pinning) conclude(final *run, c choice) (Outcome, error) {
 				"have both made anew with %s", id.Kind, id.Name, value.Places[at].Field, regenerateFlag(id))
 		}
 	}
-	if err := p.swapStandIns(final, c.doubtful, &record); err != nil {
+	if err := p.swapStandIns(final, c.unrecovered, &record); err != nil {
 		return Outcome{}, err
 	}
 	final.values = record.Values
@@ -170,6 +174,9 @@ func (p *pinning) conclude(final *run, c choice) (Outcome, error) {
 	for index, value := range record.Values {
 		if value.Text != c.values[index].Text && !value.StandIn && len(value.Places) > 0 {
 			drawn[index] = true
+		}
+		if value.StandIn && c.unrecovered[index] && families[value.Func] != clock {
+			outcome.Unverified = append(outcome.Unverified, value.Places...)
 		}
 		if _, had := c.values[index]; drawn[index] && !had {
 			outcome.New = append(outcome.New, value.Places...)

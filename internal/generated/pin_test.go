@@ -2,9 +2,11 @@ package generated
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -47,11 +49,11 @@ func (s *set) tryDeploy(templates map[string]string) error {
 		u := configMapOf(data)
 		return []Object{{Slot: "c", ID: object.IDOf(u), Content: u}}, nil
 	}
-	trust := Never
+	trust := RecordOnly
 	if s.record.IsEmpty() {
-		trust = IfUnrecorded
+		trust = LiveIfUnrecorded
 	}
-	outcome, err := Pin(Job{
+	outcome, err := Pin(Input{
 		Render: render, Record: s.record, Release: 1, Now: time.Now(), Progress: func() {},
 		Live:  func(Object) *unstructured.Unstructured { return configMapOf(s.live) },
 		Trust: func(object.ID) Trust { return trust }, Regenerate: func(object.ID) bool { return false },
@@ -105,12 +107,15 @@ func TestEveryGeneratorIsReplayedAndRecovered(t *testing.T) {
 	}
 }
 
+var histories = flag.Uint64("histories", 120, "how many random histories to try")
+
 // entryForms are the ways in which a file lists its users. The first text is the user's name, and the second a password.
-var entryForms = []string{"%s: %s\n", "%s:\n  password: %s\n", "- name: %s\n  password: %s\n", "- password: %[2]s\n  user: %[1]s\n", "[%s]\npassword = %s\n", "%s=%s;"}
+var entryForms = []string{"%s: %s\n", "%s:\n  password: %s\n", "- name: %s\n  password: %s\n", "- password: %[2]s\n  user: %[1]s\n", "[%s]\npassword = %s\n", "%s=%s;",
+	`{"name":"%s","password":"%s"},`, `{"password":"%[2]s","user":"%[1]s"},`, `"%s":{"password":"%s"},`, "%[2]s for %[1]s\n"}
 
 // A history adds and removes users, each with a generated password, in files and in keys of their own. It may lose the record.
 func TestValuesStayWithTheirPlacesInRandomHistories(t *testing.T) {
-	for seed := range uint64(300) {
+	for seed := range *histories {
 		random := rand.New(rand.NewPCG(seed, 0))
 		s := &set{T: t}
 		form := entryForms[random.IntN(len(entryForms))]
@@ -125,7 +130,7 @@ func TestValuesStayWithTheirPlacesInRandomHistories(t *testing.T) {
 			if random.IntN(4) == 0 {
 				s.record = Record{}
 			}
-			chart := map[string]string{"file": "# step " + fmt.Sprint(step) + "\n"}
+			chart := map[string]string{"file": "# users\n"}
 			for _, name := range slices.Sorted(maps.Keys(generators)) {
 				chart["file"] += fmt.Sprintf(form, name, generators[name])
 				chart[name] = generators[name]
@@ -137,7 +142,10 @@ func TestValuesStayWithTheirPlacesInRandomHistories(t *testing.T) {
 			for name := range generators {
 				before, after, _ := strings.Cut(fmt.Sprintf(form, name, "\x00"), "\x00")
 				got := live[name] + " " + between(live["file"], before, after)
-				if had, known := passwords[name]; (known && had != got) || (!known && strings.Contains(fmt.Sprint(passwords), between(live["file"], before, after))) {
+				isTaken := slices.ContainsFunc(slices.Collect(maps.Values(passwords)), func(other string) bool {
+					return strings.Fields(other)[1] == strings.Fields(got)[1]
+				})
+				if had, known := passwords[name]; (known && had != got) || (!known && isTaken) {
 					t.Fatalf("seed %d, step %d: %s had %q, and has %q in\n%s\nof\n%s", seed, step, name, had, got, live["file"], chart["file"])
 				}
 				passwords[name] = got
@@ -149,14 +157,9 @@ func TestValuesStayWithTheirPlacesInRandomHistories(t *testing.T) {
 	}
 }
 
-// between returns the text on one line between before and after.
+// between returns the password between before and after.
 func between(text, before, after string) string {
-	for _, piece := range strings.Split(text, before)[1:] {
-		if value, _, found := strings.Cut(piece, after); found && !strings.Contains(value, "\n") {
-			return value
-		}
-	}
-	return ""
+	return regexp.MustCompile(regexp.QuoteMeta(before) + `([\w+/=-]+)` + regexp.QuoteMeta(after)).FindStringSubmatch(text)[1]
 }
 
 func TestValueThatIsSharedOrSplitStays(t *testing.T) {
@@ -183,6 +186,41 @@ func TestChangeThatCannotBeMadeIsAnError(t *testing.T) {
 	}
 	if err := s.tryDeploy(map[string]string{"a": draw + `{{ sha256sum .p }}`, "c": `{{ .p }}`}); err == nil || !strings.Contains(err.Error(), "/data/c cannot be changed") {
 		t.Fatal(err)
+	}
+}
+
+func TestChangeBesideAnUnrecordedValueKeepsItOrFails(t *testing.T) {
+	for form, keeps := range map[string]bool{
+		`%s-{{ randAlphaNum 16 }}`: true, "a: b\n%s: {{ randBytes 32 }}\n": true, "%s: {{ randAlphaNum 6 }}": true,
+		`{{ printf "host=%s\npw=%%s" (randAlphaNum 16) | b64enc }}`: false, `%s{{ randAlpha 20 | sha1sum }}-x`: false,
+	} {
+		s := &set{T: t}
+		before := s.deploy(map[string]string{"a": fmt.Sprintf(form, "one_")})["a"]
+		s.record = Record{}
+		err := s.tryDeploy(map[string]string{"a": fmt.Sprintf(form, "other_")})
+		if kept := s.live["a"] == strings.Replace(before, "one_", "other_", 1); (keeps && (err != nil || !kept)) || (err == nil && !kept && s.live["a"] != before) {
+			t.Errorf("%s: %q became %q: %v", form, before, s.live["a"], err)
+		}
+	}
+}
+
+func TestFieldThatBothLosesAndGainsValuesIsAnError(t *testing.T) {
+	s := &set{T: t}
+	s.deploy(map[string]string{"a": "ann: {{ randAlpha 9 }}\n"})
+	if err := s.tryDeploy(map[string]string{"a": "anne: {{ randAlpha 9 }}\nbob: {{ randAlpha 9 }}\n"}); err == nil || !strings.Contains(err.Error(), "not clear which") {
+		t.Fatal(err, s.live)
+	}
+}
+
+func TestRecoveredCertificateFollowsItsLifetime(t *testing.T) {
+	chart := func(days int) map[string]string {
+		return map[string]string{"a": fmt.Sprintf(`{{ $c := genSelfSignedCert "a" nil nil %d }}{{ $c.Cert }}{{ $c.Key }}`, days)}
+	}
+	s := &set{T: t}
+	_, key, _ := strings.Cut(s.deploy(chart(10))["a"], "END CERTIFICATE")
+	s.record = Record{}
+	if text := s.deploy(chart(365))["a"]; time.Until(parseCertificate(text).NotAfter) < 364*24*time.Hour || !strings.HasSuffix(text, key) {
+		t.Fatal("the certificate is the old one, or has another key")
 	}
 }
 

@@ -1,6 +1,9 @@
 // Package generated makes the rendering of a chart a function. It supplies the template functions that return something
 // else at each call, records what they returned, and replays that. It knows a value by the places where it lands, which
 // it finds by rendering again with that value changed.
+//
+// Within one run, a spot is a field of an object, a span is the part of that field's text which one call decides, and a
+// landing is a span in its spot. A Place names a landing so that it can be found in the run of another revision.
 package generated
 
 import (
@@ -9,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/secrecy"
 )
 
 // Record is what a set keeps of its generated values. docs/inventory.md describes its stored form.
@@ -44,7 +48,9 @@ type Place struct {
 	// Object has * for any part of its name that is generated.
 	Object object.ID `json:"object"`
 	Field  string    `json:"field,omitempty"`
-	// Near, Path and Block are digests of ever more of the text around the value. They tell the values of one field apart.
+	// These digests tell the values of one field apart. Near and Next are of the words before and after the value.
+	// Path and Block are of ever more of the text around it.
+	Next  string `json:"next,omitempty"`
 	Near  string `json:"near,omitempty"`
 	Path  string `json:"path,omitempty"`
 	Block string `json:"block,omitempty"`
@@ -79,12 +85,13 @@ func (r *Record) KeepFor(exists func(object.ID) bool) {
 	r.Unused = slices.DeleteFunc(slices.Clone(r.Unused), func(value Value) bool { return !value.landsIn(exists) })
 }
 
-// SharingWithSecrets returns the objects that have something made from a value that a Secret has too.
+// SharingWithSecrets returns the objects that have something made from a value that a Secret has too, or a field
+// whose name says that it is secret.
 func (r Record) SharingWithSecrets() map[object.ID]bool {
 	sharing := map[object.ID]bool{}
 	for _, value := range r.Values {
 		isInSecret := slices.ContainsFunc(value.Places, func(place Place) bool {
-			return place.Object.GroupKind() == object.Secret && strings.HasPrefix(place.Field, "/data/")
+			return place.isSecretData() || secrecy.NamesSecret(strings.TrimSuffix(place.Field, "/value"))
 		})
 		if family := families[value.Func]; family == privateKey || (isInSecret && family != clock) {
 			for _, place := range value.Places {
@@ -93,6 +100,10 @@ func (r Record) SharingWithSecrets() map[object.ID]bool {
 		}
 	}
 	return sharing
+}
+
+func (p Place) isSecretData() bool {
+	return p.Object.GroupKind() == object.Secret && strings.HasPrefix(p.Field, "/data/")
 }
 
 var hexDigest = regexp.MustCompile(`^[0-9a-f]{32,128}$`)

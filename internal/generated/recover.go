@@ -1,6 +1,7 @@
 package generated
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -56,36 +57,45 @@ func counterpart(l landing, live string) string {
 		}
 		return ""
 	}
-	if found := byNeighbours(l, live); found != "" {
-		return found
-	}
-	return byShape(l, live)
+	return byNeighbours(l, live)
 }
+
+var plainValue = regexp.MustCompile(`^[\w+/=-]*$`)
 
 // byNeighbours finds the text between the same fixed texts as the landing's own.
 func byNeighbours(l landing, live string) string {
 	before, after := l.layout.around(l.span)
-	opening, closing := regexp.QuoteMeta(before), "$"
-	if lineStart := l.start - len(before); lineStart == 0 || l.layout.text[lineStart-1] == '\n' {
-		opening = "^" + opening
+	opening, closing := `(?:^|[^\w.-])`+regexp.QuoteMeta(lastWord(before)), "$"
+	if before == "" {
+		opening = "^"
 	}
-	if after != "" {
+	switch {
+	case after != "" && strings.Contains(l.text(), after[:1]):
+		closing = regexp.QuoteMeta(cmp.Or(leadingWord.FindString(after), after))
+	case after != "":
 		closing = regexp.QuoteMeta(after[:1])
 	}
-	openings := []string{opening}
-	if word := lastWord(before); word != "" {
-		openings = append(openings, `(?:^|[^\w.-])`+regexp.QuoteMeta(word))
+	// The live value may have the character that follows it, so a text of the same length and alphabet is looked for first.
+	letter := `[\w+/=-]`
+	if !plainValue.MatchString(l.text()) {
+		letter = "."
 	}
-	for _, opening := range openings {
-		// The value may itself have the character that follows it, so a text of its own length is looked for first.
-		for _, middle := range []string{strings.Repeat(".", len(l.text())), ".+?"} {
-			pattern, err := regexp.Compile("(?m)" + opening + "(" + middle + ")" + closing)
-			if err != nil { // The text is not UTF-8.
-				return ""
-			}
-			if found := sameAmong(l, layoutOf(pattern, l.layout.text), layoutOf(pattern, live)); found != "" {
-				return found
-			}
+	sameLength := "(" + strings.Repeat(letter, len(l.text())) + ")"
+	patterns := []string{opening + sameLength, opening + "(.+?)"}
+	if lastWord(before) == before && l.start > len(before) && l.layout.text[l.start-len(before)-1] != '\n' { // It follows another value.
+		patterns = []string{regexp.QuoteMeta(before) + sameLength, regexp.QuoteMeta(before) + "(.+?)"}
+	}
+	// The word before it may have changed. That leaves the length to go by, if the field has no other generated value.
+	if before != "" && len(l.layout.spans) == 1 {
+		patterns = append(patterns, regexp.QuoteMeta(before[len(before)-1:])+sameLength)
+	}
+	for _, pattern := range patterns {
+		compiled, err := regexp.Compile("(?m)" + pattern + closing)
+		if err != nil { // The text is not UTF-8.
+			return ""
+		}
+		if found := sameAmong(l, layoutOf(compiled, l.layout.text), layoutOf(compiled, live)); found != "" {
+			return found
 		}
 	}
 	return ""
@@ -114,22 +124,9 @@ func sameAmong(l landing, ours, theirs layout) string {
 	return ""
 }
 
-// byShape finds the one word of the value's length that the live field has and the source lacks. Where a field has other
-// generated values, that word may be one of them.
-func byShape(l landing, live string) string {
-	if candidates := strangers(l, live, l.layout.text); len(candidates) == 1 && len(l.layout.spans) == 1 {
-		return candidates[0]
-	}
-	return ""
-}
+var anyWord = regexp.MustCompile(`[[:alnum:]]+`)
 
-// strangers returns the words of a live field that look like the landing's value, and that rendered lacks.
-func strangers(l landing, live, rendered string) []string {
-	const shortest = 8
-	own := l.text()
-	words := strings.FieldsFunc(live, func(r rune) bool { return r > 127 || (!isWordByte(byte(r)) && !strings.ContainsRune(own+"-+", r)) })
-	slices.Sort(words)
-	return list.Where(slices.Compact(words), func(word string) bool {
-		return len(word) == len(own) && len(word) >= shortest && !strings.Contains(rendered, word)
-	})
+// losesWord reports whether a live field has a word that its new text lacks.
+func losesWord(live, rendered string) bool {
+	return slices.ContainsFunc(anyWord.FindAllString(live, -1), func(word string) bool { return !strings.Contains(rendered, word) })
 }

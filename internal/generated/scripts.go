@@ -112,14 +112,14 @@ func byIndex(values []Value) map[int]Value {
 
 // Draw runs templates with new values, and keeps none of them beyond the record that it returns.
 func Draw(render Render) ([]Object, Record, error) {
-	p := newPinning(Job{Render: render, Progress: func() {}, Now: time.Now()})
+	p := newPinning(Input{Render: render, Progress: func() {}, Now: time.Now()})
 	drawn, err := p.run(p.replaying(nil, false))
 	return drawn.objects, Record{Values: drawn.values}, err
 }
 
 // Probe runs templates with the record's values, for an output that is only compared. If vary is set, every value is another.
 func (r Record) Probe(render Render, vary bool) ([]Object, error) {
-	p := newPinning(Job{Render: render, Progress: func() {}, Now: time.Now()})
+	p := newPinning(Input{Render: render, Progress: func() {}, Now: time.Now()})
 	replay := p.replaying(byIndex(r.Values), true)
 	probe, err := p.run(func(index int, c call) (Value, error) {
 		value, err := replay(index, c)

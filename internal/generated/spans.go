@@ -132,15 +132,18 @@ type layout struct {
 
 func (l layout) textOf(s span) string { return l.text[s.start:s.end] }
 
-// masked returns the text up to an offset, with * for each span.
+// masked returns the text before an offset, with one * for each span, or for spans that overlap.
 func (l layout) masked(upTo int) string {
 	var masked strings.Builder
 	at := 0
 	for _, s := range l.spans {
-		if s.start >= at && s.end <= upTo {
-			masked.WriteString(l.text[at:s.start] + "*")
-			at = s.end
+		if s.start >= upTo {
+			break
 		}
+		if s.start >= at {
+			masked.WriteString(l.text[at:s.start] + "*")
+		}
+		at = max(at, s.end)
 	}
 	return masked.String() + l.text[at:max(at, upTo)]
 }
@@ -161,7 +164,20 @@ func (l layout) around(s span) (before, after string) {
 	return l.text[from:s.start], l.text[s.end:to]
 }
 
-var trailingWord = regexp.MustCompile(`[\w.-]*\W*$`)
+var (
+	trailingWord = regexp.MustCompile(`[\w.-]*\W*$`)
+	leadingWord  = regexp.MustCompile(`^\W*\w+`)
+	// openBraces matches an opening brace that is not yet closed, with the key before it.
+	openBraces = regexp.MustCompile(`("?[\w.-]+"?\s*:\s*)?\{[^{}\n]*$`)
+)
+
+// braces returns the innermost braces on a span's line that hold it, as JSON has around each item of a list.
+func (l layout) braces(s span) (item string, found bool) {
+	before := l.masked(s.start)
+	opening := openBraces.FindString(before[strings.LastIndex(before, "\n")+1:])
+	rest, _, found := strings.Cut(l.masked(len(l.text))[len(before):], "}")
+	return opening + rest, found && opening != "" && !strings.Contains(rest, "\n")
+}
 
 // lastWord returns the end of a text from its last word on, which is most often the key of the value that follows.
 func lastWord(text string) string { return trailingWord.FindString(text) }

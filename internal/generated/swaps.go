@@ -44,12 +44,12 @@ func (p *pinning) swapsInForce(final *run) []Swap {
 	})
 }
 
-// swapStandIns keeps the live text wherever a stand-in lands. doubtful has the calls whose value was neither on record nor
+// swapStandIns keeps the live text wherever a stand-in lands. unrecovered has the calls whose value was neither on record nor
 // recovered, though a live field may have it. Those become stand-ins if a field does.
-func (p *pinning) swapStandIns(final *run, doubtful map[int]bool, into *Record) error {
+func (p *pinning) swapStandIns(final *run, unrecovered map[int]bool, into *Record) error {
 	var calls []int
 	for index, value := range into.Values {
-		if value.StandIn || doubtful[index] {
+		if value.StandIn || unrecovered[index] {
 			calls = append(calls, index)
 		}
 	}
@@ -64,7 +64,7 @@ func (p *pinning) swapStandIns(final *run, doubtful map[int]bool, into *Record) 
 	landings := p.landingsOf(final, traced)
 	for _, checksums := range []bool{false, true} { // Whether a checksum stays depends on the other swaps.
 		soFar := Outcome{Objects: final.objects, Record: *into, hashed: final.hashed}
-		for _, index := range list.Where(calls, func(index int) bool { return doubtful[index] }) {
+		for _, index := range list.Where(calls, func(index int) bool { return unrecovered[index] }) {
 			staying := list.Where(landings[index], func(l landing) bool {
 				return l.place.Checksum == checksums && (!checksums || !p.CoversAChange(soFar, l.text()))
 			})
@@ -72,7 +72,7 @@ func (p *pinning) swapStandIns(final *run, doubtful map[int]bool, into *Record) 
 		}
 	}
 	for _, index := range calls {
-		if err := p.spreadSwaps(final, landings[index], doubtful[index], &into.Values[index], into); err != nil {
+		if err := p.spreadSwaps(final, landings[index], unrecovered[index], &into.Values[index], into); err != nil {
 			return err
 		}
 	}
@@ -89,31 +89,31 @@ func (p *pinning) liveSwaps(final *run, landings []landing, release int) (swaps 
 }
 
 // spreadSwaps gives every landing of a stand-in the live text that one of them has. It fails where that cannot be done.
-func (p *pinning) spreadSwaps(final *run, landings []landing, doubtful bool, value *Value, into *Record) error {
-	var bare []landing
+func (p *pinning) spreadSwaps(final *run, landings []landing, unrecovered bool, value *Value, into *Record) error {
+	var unswapped []landing
 	for _, l := range landings {
 		id := final.bySlot[l.slot].ID
 		isOwn := func(swap Swap) bool {
 			return swap.Object == id && swap.Field == l.field && string(swap.From) == l.text()
 		}
 		if !slices.ContainsFunc(into.Swaps, isOwn) {
-			bare = append(bare, l)
+			unswapped = append(unswapped, l)
 		}
 	}
-	value.StandIn = value.StandIn || len(bare) < len(landings)
+	value.StandIn = value.StandIn || len(unswapped) < len(landings)
 	known := slices.Concat(into.Swaps, p.Record.Swaps)
-	for _, l := range bare {
+	for _, l := range unswapped {
 		o := final.bySlot[l.slot]
 		twin := slices.IndexFunc(known, func(swap Swap) bool { return string(swap.From) == l.text() })
-		// A word of the live field that would now go may be this very value.
-		losesWord := func() bool {
-			return len(strangers(l, p.liveText(final, l), Fields(into.Swapped([]Object{o})[0].Content)[l.field])) > 0
+		// A value is plainly new only if the field loses nothing. Else what it loses may be this very value.
+		mayBeLive := func() bool {
+			return losesWord(p.liveText(final, l), Fields(into.Swapped([]Object{o})[0].Content)[l.field])
 		}
 		switch {
 		case twin >= 0 && value.StandIn:
 			into.Swaps = append(into.Swaps, Swap{Object: o.ID, Field: l.field, From: known[twin].From, To: known[twin].To, Release: value.Release})
 		case l.place.Checksum || isMetadata(l.field):
-		case value.StandIn && families[value.Func] != clock, doubtful && losesWord():
+		case families[value.Func] != clock && (value.StandIn || (unrecovered && mayBeLive())):
 			return fmt.Errorf("%s/%s: %s cannot be changed: the chart makes it from a generated value that is not on record, and cannot be read from "+
 				"the live objects; give that value in --values, or have a new one made with %s", o.ID.Kind, o.ID.Name, l.field, regenerateFlag(o.ID))
 		}
@@ -123,7 +123,7 @@ func (p *pinning) spreadSwaps(final *run, landings []landing, doubtful bool, val
 
 // CoversAChange reports whether a checksum, whose live value cannot be made again, must change. It must if a Secret or a
 // ConfigMap that it covers differs from the live one. If it plainly covers none, it may cover any that has a generated value.
-func (j Job) CoversAChange(outcome Outcome, checksum string) bool {
+func (in Input) CoversAChange(outcome Outcome, checksum string) bool {
 	holders := outcome.Record.Swapped(list.Where(outcome.Objects, func(o Object) bool { return HoldsData(o.ID) }))
 	covered := list.Where(holders, func(o Object) bool {
 		keys := slices.Collect(maps.Keys(DataOf(o.Content)))
@@ -133,7 +133,7 @@ func (j Job) CoversAChange(outcome Outcome, checksum string) bool {
 		covered = list.Where(holders, func(o Object) bool { return outcome.Record.LandsIn(o.ID) })
 	}
 	return slices.ContainsFunc(covered, func(o Object) bool {
-		live := j.Live(o)
+		live := in.Live(o)
 		return live != nil && !maps.Equal(DataOf(o.Content), DataOf(live))
 	})
 }

@@ -24,7 +24,8 @@ func FindRelease(ctx context.Context, client *cluster.Client, namespace, name st
 		return nil, nil
 	case deployed, failed, superseded:
 	default:
-		return nil, fmt.Errorf("the Helm release %s is %s; let Helm finish, or if it was interrupted, run helm rollback %s -n %s", at, newest.status, name, namespace)
+		return nil, fmt.Errorf("the Helm release %s is %s; let Helm finish, or if it was interrupted, run helm rollback %s -n %s",
+			at, newest.status, name, namespace)
 	}
 	ref := at.secret(cmp.Or(all.lastDeployed().number, newest.number))
 	stored, err := readRecord(ctx, client, ref)

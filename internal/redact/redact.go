@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
@@ -47,9 +49,19 @@ func (s *Secrets) AddObject(content map[string]any) {
 		case "metadata":
 			if metadata, ok := value.(map[string]any); ok {
 				s.addTree(metadata["annotations"])
+				s.addInvalidLabels(metadata["labels"])
 			}
 		default:
 			s.addTree(value)
+		}
+	}
+}
+
+// addInvalidLabels records the labels that the server is going to quote in its refusal. Any other would garble messages.
+func (s *Secrets) addInvalidLabels(labels any) {
+	for _, node := range object.Walk(labels) {
+		if value, isText := node.(string); isText && len(validation.IsValidLabelValue(value)) > 0 {
+			s.Add(value)
 		}
 	}
 }

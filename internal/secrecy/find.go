@@ -31,7 +31,7 @@ func Likely(objects []*unstructured.Unstructured, values ...map[string]any) []st
 	for _, tree := range values {
 		for steps, node := range object.Walk(tree) {
 			text, isText := textOf(node)
-			if isText && namesSecret(nameOfValue(steps)) {
+			if isText && NamesSecret(nameOfValue(steps)) {
 				found = append(found, text)
 			}
 		}
@@ -47,7 +47,8 @@ func Long(secrets []string) []string {
 	return slices.DeleteFunc(secrets, func(text string) bool { return len(text) < shortSecret })
 }
 
-func namesSecret(key string) bool { return secretKey.MatchString(key) && !nameKey.MatchString(key) }
+// NamesSecret reports whether a key says that its value is secret.
+func NamesSecret(key string) bool { return secretKey.MatchString(key) && !nameKey.MatchString(key) }
 
 // nameOfValue returns the nearest key that says what a value is. The key "value" does not, so a sibling "name" takes
 // its place, as in env, or else the key above it.
@@ -108,6 +109,16 @@ func shownWords(u *unstructured.Unstructured) []string {
 		}
 	}
 	return slices.Collect(maps.Keys(words))
+}
+
+// OwnWords returns the keys and labels that an object's author chose, and that the server may quote.
+func OwnWords(u *unstructured.Unstructured) []string {
+	words := slices.AppendSeq(slices.Collect(maps.Keys(u.GetAnnotations())), maps.Values(u.GetLabels()))
+	for _, section := range []string{"data", "binaryData"} {
+		entries, _ := u.Object[section].(map[string]any)
+		words = slices.AppendSeq(words, maps.Keys(entries))
+	}
+	return slices.AppendSeq(words, maps.Keys(u.GetLabels()))
 }
 
 // commonWord matches a value such as "postgres" or "password", which turns up in keys and labels by chance.
