@@ -3,6 +3,7 @@ package e2e
 import (
 	"maps"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -11,18 +12,23 @@ import (
 
 // formerChartWorld has a set as a release left it that kept no record of generated values.
 func formerChartWorld(t *testing.T) (*world, *node) {
-	const sample = "testdata/inventory/v1/generated/"
 	w := newWorld(t)
-	check(t, os.CopyFS(w.source, os.DirFS(sample+"source")))
-	for document := range strings.SplitSeq(w.read(sample+"objects.yaml"), "\n---\n") {
+	check(t, os.CopyFS(w.source, os.DirFS(generatedSample+"source")))
+	return w, w.restoreFormerChart("")
+}
+
+const generatedSample = "testdata/inventory/v1/generated/"
+
+func (w *world) restoreFormerChart(revision string) *node {
+	for document := range strings.SplitSeq(w.read(generatedSample+"objects.yaml"), "\n---\n") {
 		w.apply("trueup", strings.ReplaceAll(document, "stored-generated", "$NS"))
 	}
 	n := w.node()
 	n.work()
 	n.forget()
-	w.restoreInventory(sample+"secret.yaml", "stored-generated")
+	w.restoreInventory(generatedSample+"secret.yaml", "stored-generated", revision)
 	w.keeps("Secret/first", "PersistentVolumeClaim/data")
-	return w, n
+	return n
 }
 
 // generatedValues returns all that the sample's chart has generated.
@@ -95,4 +101,28 @@ func TestFirstChangeAfterAnUpgradeOfTrueupKeepsEveryValue(t *testing.T) {
 			w.expectTrusted("one.example")
 		})
 	}
+}
+
+func TestFirstCommitAfterAnUpgradeOfTrueupIsToldFromWhatIsGenerated(t *testing.T) {
+	w := newWorld(t)
+	g, chart := w.git(), files{}
+	for _, name := range must(filepath.Glob(generatedSample + "source/templates/*"))(t) {
+		chart["templates/"+filepath.Base(name)] = w.read(name)
+	}
+	for _, name := range []string{"Chart.yaml", "values.yaml"} {
+		chart[name] = w.read(generatedSample + "source/" + name)
+	}
+	g.commit(chart)
+	w.restoreFormerChart(w.once("--dry-run").report().Revision)
+	want, login := w.generatedValues(), chart["templates/login.yaml"]
+
+	chart["templates/login.yaml"] = strings.Replace(login, "16 | sha256sum", `16 | print "salt" | sha256sum`, 1)
+	g.commit(chart)
+	w.refuses(nil, "/data/hashed cannot be changed")
+	chart["templates/login.yaml"] = login
+	chart["values.yaml"] = strings.Replace(chart["values.yaml"], "shop:1", "shop:2", 1)
+	g.commit(chart)
+	w.once().exits(0).did(reconcile.Configured, "Deployment/web")
+	w.settled()
+	w.expectValues(want)
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"encoding/base64"
 	"encoding/json"
@@ -71,7 +72,7 @@ func TestRolloutThatAnEarlierReleaseBeganGoesOn(t *testing.T) {
 		w.apply("trueup", object)
 	}
 	w.endJob(w.get("Job/backup"), jobCompleted)
-	w.restoreInventory(sample+"secret.yaml", w.ns)
+	w.restoreInventory(sample+"secret.yaml", w.ns, "")
 	w.keeps("Job/backup", "Job/migrate")
 	untouched := func() string {
 		return w.value("ConfigMap/constant", "metadata resourceVersion") + " " + w.value("Secret/login", "metadata resourceVersion")
@@ -95,7 +96,8 @@ func TestRolloutThatAnEarlierReleaseBeganGoesOn(t *testing.T) {
 }
 
 // restoreInventory stores a sample, with the UIDs of this cluster's objects, and this test's source and namespace.
-func (w *world) restoreInventory(file, itsNamespace string) {
+// revision, if given, takes the place of the stored one.
+func (w *world) restoreInventory(file, itsNamespace, revision string) {
 	const key = "inventory.json.gz"
 	text := string(must(os.ReadFile(file))(w.T))
 	stored, _ := w.parse(text)
@@ -103,12 +105,13 @@ func (w *world) restoreInventory(file, itsNamespace string) {
 	unpacked := must(gzip.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(packed))))(w.T)
 	content := string(must(io.ReadAll(unpacked))(w.T))
 	var sample struct {
-		Source  string
-		Objects []struct{ Kind, Name, UID string }
+		Source, Revision string
+		Objects          []struct{ Kind, Name, UID string }
 	}
 	check(w.T, json.Unmarshal([]byte(content), &sample))
 	content = strings.ReplaceAll(content, sample.Source, w.source)
 	content = strings.ReplaceAll(content, itsNamespace, w.ns)
+	content = strings.ReplaceAll(content, sample.Revision, cmp.Or(revision, sample.Revision))
 	for _, record := range sample.Objects {
 		if record.UID != "" {
 			content = strings.ReplaceAll(content, record.UID, w.value(record.Kind+"/"+record.Name, "metadata uid"))
