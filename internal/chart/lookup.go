@@ -44,6 +44,9 @@ func (l *lookups) get(q question) (map[string]any, error) {
 
 // live returns an object as the cluster has it, or nil. After an error the whole rendering fails.
 func (l *lookups) live(apiVersion string, id object.ID) *unstructured.Unstructured {
+	if id.Name == "" { // A hook may have only a generateName.
+		return nil
+	}
 	found, err := l.get(question{APIVersion: apiVersion, Kind: id.Kind, Namespace: id.Namespace, Name: id.Name})
 	if l.fault == nil {
 		l.fault = err
