@@ -16,6 +16,10 @@ func (f *flags) loadCluster() error {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules, rules.WarnIfAllMissing = f.kubeconfig, nil, false
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context})
+	// client-go would take the Pod's own account in place of a file that a CI job has left empty.
+	if named, err := loader.RawConfig(); err == nil && f.kubeconfig != "" && len(named.Clusters) == 0 {
+		return fmt.Errorf("--kubeconfig %s names no cluster; if it comes from a CI secret, check that this job may read that", f.kubeconfig)
+	}
 	cluster, err := loader.ClientConfig()
 	if err == nil && f.Reconcile.Namespace == "" && f.Command == "" {
 		f.Reconcile.Namespace, _, err = loader.Namespace()

@@ -203,7 +203,7 @@ func (f *flags) checkValues() error {
 		flag, value string
 		allowed     []string
 	}{
-		{"output", f.Output, []string{"text", "json", "markdown"}},
+		{"output", f.Output, []string{"text", "json", "markdown", "none"}},
 		{"exit-code", f.exitCode, []string{"true", "false", "source"}},
 		{"validate", f.validate, []string{"strict", "warn"}},
 		{"drift", f.drift, []string{"correct", "report"}},

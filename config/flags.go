@@ -64,7 +64,7 @@ func (f *flags) chartFlags(s *pflag.FlagSet) {
 	s.StringArrayVar(&o.Set, "set", nil, "`path=value`, as in Helm; repeatable")
 	s.StringArrayVar(&o.SetString, "set-string", nil, "`path=value` whose value stays text, as in Helm; repeatable")
 	s.StringVar(&o.CRDs, "crds", "create", "`what` to do with the chart's crds/: create what is missing, update, or skip; they are never deleted")
-	s.StringArrayVar(&o.Regenerate, "regenerate", nil, "make the values that the chart generated for `kind/name` anew; needs --once; repeatable")
+	s.StringArrayVar(&o.Regenerate, "regenerate", nil, "make the values that the chart generated for `kind/name` anew; needs --once; only on the command line; repeatable")
 	s.StringVar(&o.ReleaseName, "release-name", "", "`name` that templates see as .Release.Name (default: --name)")
 }
 
@@ -98,11 +98,13 @@ func (f *flags) applyFlags(s *pflag.FlagSet) {
 func (f *flags) runFlags(s *pflag.FlagSet) {
 	s.BoolVar(&f.Once, "once", false, "make one pass, then exit")
 	s.BoolVar(&f.Reconcile.DryRun, "dry-run", false, "write nothing at all")
+	s.BoolVar(&f.Reconcile.Strict, "strict", false, "in a dry run, take what is not verified for an error")
+	s.BoolVar(&f.Reconcile.SkipEncrypted, "skip-encrypted", false, "in a dry run, list what no key opens as not verified, and go on")
 	s.StringVar(&f.exitCode, "exit-code", "true", "`when` a difference exits 1: true, false, or source for only a change of the source that is not made")
 	s.Lookup("exit-code").NoOptDefVal = "true"
 	s.DurationVar(&f.Reconcile.Interval, "interval", time.Minute, "how often to poll the source")
 	s.BoolVar(&f.Reconcile.FullCheck, "full-check", false, "dry-run even the objects known to be unchanged, as the daemon does hourly")
-	s.StringVarP(&f.Output, "output", "o", "text", "`format` of the report on stdout: text, json or markdown")
+	s.StringVarP(&f.Output, "output", "o", "text", "`format` of the report on stdout: text, json, markdown or none")
 }
 
 func (f *flags) driftFlags(s *pflag.FlagSet) {

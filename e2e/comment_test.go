@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,6 +25,9 @@ func TestPreviewShowsTheChangedLineOfGeneratedConfig(t *testing.T) {
 			w.once("--dry-run", "--prune="+prune, "--output="+format).exits(1).
 				says("in place of app-", " level = info\n", " level = debug\n", ".data.password").neverSays("pa55word", encoded("n3w-pa55word"), ".data.same")
 		}
+	}
+	if comment := w.once("--dry-run", "--output=markdown").stdout.String(); !hasLine(comment, "- configmap/app-", "deleted", "takes its place") {
+		t.Fatal(comment)
 	}
 	w.converge()
 }
@@ -70,4 +75,31 @@ func TestDeployJobFailsOnlyIfItsOwnChangeIsHeldBack(t *testing.T) {
 	w.once("--exit-code").exits(1)
 	w.manifests(configMap("held", "a: z"), configMap("other", "a: z"))
 	w.once("--exit-code=source", "--wait").exits(1)
+}
+
+func TestCommentOnAChartPutsTheAuthorsChangeFirst(t *testing.T) {
+	w := newWorld(t)
+	chart := func(version, tag string, more ...string) {
+		hook := configMap(keyed("script", "helm.sh/hook", "pre-install,pre-upgrade"), "a: routine")
+		documents := append(more, hook, deployment("web", "", "image: 'shop:"+tag+"',"))
+		w.write(files{"Chart.yaml": chartYAML("shop", version, ""), "templates/app.yaml": strings.Join(documents, "\n---\n")})
+	}
+	chart("1.0.0", "1", claim("data", ""))
+	w.once().exits(0)
+	chart("2.0.0", "2", configMap("dashboard", `board.json: "`+strings.Repeat(`a panel\n`, 500)+`"`))
+	comment := w.once("--dry-run", "--output=markdown").exits(1).neverSays("routine", "a panel", "sha256:").
+		says("chart `shop 1.0.0 → 2.0.0`", "deployment.apps/web (namespace $NS): ", "500 lines").stdout.String()
+	var titles []string
+	for _, title := range regexp.MustCompile(`(?m)^\*\*(.*)\*\*$`).FindAllStringSubmatch(comment, -1) {
+		titles = append(titles, title[1])
+	}
+	if want := []string{"⚠️ Deleted or recreated, with the data that they hold", "Changes", "Images", "Hooks that run"}; !slices.Equal(titles, want) {
+		t.Fatal(comment)
+	}
+}
+
+func TestEmptyKubeconfigIsAnError(t *testing.T) {
+	w := newWorld(t)
+	w.manifests(configMap("c", ""))
+	w.once("--dry-run", "--kubeconfig", w.file("empty", "\n")).exits(2).says("names no cluster")
 }

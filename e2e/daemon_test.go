@@ -322,7 +322,7 @@ func rolloutTarget(version *atomic.Int64) func(int) string {
 func (w *world) awaitRollout(version int) {
 	w.Helper()
 	eventually(w.T, "the cluster equals the source", func() bool {
-		all := w.list("ConfigMap")
+		all := slices.DeleteFunc(w.list("ConfigMap"), func(u unstructured.Unstructured) bool { return isStatus(u.GetName()) })
 		return len(all) == rolloutWidth+1 && !slices.ContainsFunc(all, func(u unstructured.Unstructured) bool {
 			return textAt(u.Object, "data") != fmt.Sprintf(`{"noise":"none","version":"v%04d"}`, version)
 		})

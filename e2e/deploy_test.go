@@ -110,15 +110,7 @@ func TestSidecarPatchFitsFlux(t *testing.T) {
 	}
 	w.expect("NetworkPolicy/allow-scraping-trueup", "spec ingress 0 ports 0 port", w.value(controller, "spec template spec containers 1 ports 0 containerPort"))
 	w.expect("NetworkPolicy/allow-scraping-trueup", "spec podSelector matchLabels app", w.value(controller, "spec template metadata labels app"))
-	w.flags = nil
-	for i := range 9 {
-		// The address of notification-controller is replaced, so that nothing can leave this machine.
-		if arg := w.value(controller, "spec template spec containers 1 args "+string(rune('0'+i))); strings.HasPrefix(arg, "--events-addr=") {
-			w.flags = append(w.flags, "--events-addr=http://127.0.0.1:1/")
-		} else if arg != absent {
-			w.flags = append(w.flags, arg)
-		}
-	}
+	w.flags = sidecarFlags(t)
 	w.launch("--flux-selector=none=such", "--flux-helmrelease-selector=none=such").awaitLog("leading")
 }
 

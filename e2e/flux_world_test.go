@@ -73,6 +73,7 @@ func besideRealFlux(t *testing.T) *fluxWorld {
 		plane := must(rig.StartPlane())(t)
 		onExit(plane.Stop)
 		installFluxCRDs(t, plane)
+		check(t, plane.StartControllers(program(t, "kube-controller-manager"), "pvc-protection", "garbagecollector"))
 		startController(t, plane, "kustomize-controller", "--requeue-dependency=200ms", "--concurrent=20")
 		storage := must(rig.FreeAddress())(t)
 		startController(t, plane, "source-controller", "--storage-path="+plane.Dir, "--storage-addr="+storage, "--storage-adv-addr="+storage)
@@ -103,10 +104,17 @@ func installFluxCRDs(t *testing.T, plane *rig.Plane) {
 			continue
 		}
 		crd, resource := w.parse(document)
-		// The CLI's CRD is older than spec.ignore and spec.buildMetadata.
+		// The CLI's CRDs are older than some fields. A HelmRelease's stays strict, so that a misspelt field is refused.
 		versions, _, err := unstructured.NestedSlice(crd.Object, "spec", "versions")
-		if first, ok := versions[0].(map[string]any); ok {
-			err = unstructured.SetNestedField(first, true, "schema", "openAPIV3Schema", "properties", "spec", "x-kubernetes-preserve-unknown-fields")
+		first, _ := versions[0].(map[string]any)
+		set := func(value any, path string) {
+			err = errors.Join(err, unstructured.SetNestedField(first, value, strings.Fields("schema openAPIV3Schema properties spec "+path)...))
+		}
+		if strings.HasPrefix(crd.GetName(), "helmreleases.") {
+			set("string", "properties postRenderStrategy type")
+			set("string", "properties upgrade properties chartNameChangeStrategy type")
+		} else {
+			set(true, "x-kubernetes-preserve-unknown-fields")
 		}
 		check(t, errors.Join(err, unstructured.SetNestedSlice(crd.Object, versions, "spec", "versions")))
 		must(resource.Create(context.Background(), crd, metav1.CreateOptions{}))(t)

@@ -123,19 +123,31 @@ func besideHelmStandIn(w *world) *helmWorld {
 		} else {
 			status(conditions(1, "Ready", "True", "UpgradeSucceeded"))
 		}
-		status(fmt.Sprintf(`storageNamespace: $NS, history: [{name: shop, namespace: $NS, version: %d, status: deployed, chartName: shop, chartVersion: "1",
-		  configDigest: x, digest: x, firstDeployed: "2020-01-01T00:00:00Z", lastDeployed: "2020-01-01T00:00:00Z"}]`, h.newestRecord()))
+		status(h.history())
 		return failure
 	}
 	return h
 }
 
+// history returns the fields of a HelmRelease's status that name the newest record.
+func (h *helmWorld) history() string {
+	return fmt.Sprintf(`storageNamespace: $NS, history: [{name: shop, namespace: $NS, version: %d, status: deployed, chartName: shop, chartVersion: "1",
+  configDigest: x, digest: x, firstDeployed: "2020-01-01T00:00:00Z", lastDeployed: "2020-01-01T00:00:00Z"}]`, h.newestRecord())
+}
+
 var realHelmOnce sync.Once
+
+func startRealHelmController(t *testing.T) {
+	t.Helper()
+	realHelmOnce.Do(func() {
+		startController(t, realFlux, "helm-controller", "--requeue-dependency=200ms", "--concurrent=20")
+	})
+}
 
 func besideRealHelmController(t *testing.T) *helmWorld {
 	t.Helper()
 	f := besideRealFlux(t)
-	realHelmOnce.Do(func() { startController(t, realFlux, "helm-controller") })
+	startRealHelmController(t)
 	h := &helmWorld{world: f.world, manager: "helm-controller"}
 	h.flags = []string{"--flux-helmrelease=$NS/shop", "--override-manager=node-fetch"}
 	h.Cleanup(func() {

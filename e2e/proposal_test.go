@@ -28,14 +28,24 @@ func (f *fluxWorld) propose(content files, args ...string) (r *run) {
 func (r *run) entries() map[string]reconcile.Object {
 	r.w.Helper()
 	entries := map[string]reconcile.Object{}
-	for line := range strings.Lines(r.stdout.String()) {
-		var report reconcile.Report
-		check(r.w.T, json.Unmarshal([]byte(line), &report))
+	for _, report := range r.reports() {
 		for _, entry := range report.Objects {
-			entries[entry.Kind+"/"+entry.Name] = entry
+			if entry.Action != reconcile.Skipped || entries[entry.Kind+"/"+entry.Name].Action == "" {
+				entries[entry.Kind+"/"+entry.Name] = entry
+			}
 		}
 	}
 	return entries
+}
+
+func (r *run) reports() (reports []reconcile.Report) {
+	r.w.Helper()
+	for line := range strings.Lines(r.stdout.String()) {
+		var report reconcile.Report
+		check(r.w.T, json.Unmarshal([]byte(line), &report))
+		reports = append(reports, report)
+	}
+	return reports
 }
 
 func (r *run) foresees(want map[string]reconcile.Action) *run {
@@ -198,7 +208,7 @@ func besideBothControllers(t *testing.T, scenario func(*fluxWorld)) {
 	if hasRealHelmController() {
 		t.Run("real", func(t *testing.T) {
 			f := besideRealFlux(t)
-			realHelmOnce.Do(func() { startController(t, realFlux, "helm-controller") })
+			startRealHelmController(t)
 			scenario(f)
 		})
 	}

@@ -120,6 +120,9 @@ var kinds = map[string]kind{
 	"GitRepository":                    {"source.toolkit.fluxcd.io/v1", "gitrepositories", true},
 	"OCIRepository":                    {"source.toolkit.fluxcd.io/v1", "ocirepositories", true},
 	"HelmRepository":                   {"source.toolkit.fluxcd.io/v1", "helmrepositories", true},
+	"HelmChart":                        {"source.toolkit.fluxcd.io/v1", "helmcharts", true},
+	"DaemonSet":                        {"apps/v1", "daemonsets", true},
+	"ScaledObject":                     {"keda.sh/v1alpha1", "scaledobjects", true},
 	"Bucket":                           {"source.toolkit.fluxcd.io/v1", "buckets", true},
 	"ExternalArtifact":                 {"source.toolkit.fluxcd.io/v1", "externalartifacts", true},
 }
@@ -345,10 +348,13 @@ func (w *world) requestsDuring(do func()) []rig.Request {
 	return must(w.plane.Requests(w.user))(w.T)[before:]
 }
 
+// writesDuring leaves out a guard's own status, whose writes have their own test.
 func (w *world) writesDuring(do func()) []rig.Request {
 	w.Helper()
-	return slices.DeleteFunc(slices.Clone(w.requestsDuring(do)), func(r rig.Request) bool { return !r.IsWrite() })
+	return slices.DeleteFunc(slices.Clone(w.requestsDuring(do)), func(r rig.Request) bool { return !r.IsWrite() || isStatus(r.ObjectRef.Name) })
 }
+
+func isStatus(name string) bool { return strings.HasPrefix(name, "trueup-status") }
 
 func (w *world) withoutWrites(do func()) {
 	w.Helper()

@@ -77,6 +77,7 @@ func (s *service) correct(ctx context.Context, id object.ID) (again engine.Again
 	}
 	if entry != nil {
 		s.count(s.latest.Amend(*entry))
+		s.daemon.statusDue.Raise()
 	}
 	return again
 }

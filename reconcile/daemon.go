@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -32,6 +33,9 @@ type daemon struct {
 	reporting sync.Mutex
 	// serving counts the goroutines of the sets.
 	serving sync.WaitGroup
+	// statusDue says that a set may stand otherwise. statusPending is set until the first attempt to store that.
+	statusDue     owner.Signal
+	statusPending atomic.Bool
 
 	mu       sync.RWMutex
 	services map[string]*service
@@ -45,7 +49,7 @@ func (r *Reconciler) lead(ctx context.Context, client *cluster.Client) {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[correction](250*time.Millisecond, 30*time.Second)
 	d := &daemon{
 		engine: r.newEngine(client), options: r.options, life: ctx, passSlots: make(chan struct{}, parallelSets),
-		queue:    workqueue.NewTypedRateLimitingQueue(backoff),
+		queue: workqueue.NewTypedRateLimitingQueue(backoff), statusDue: owner.NewSignal(),
 		services: map[string]*service{}, watchers: map[live.View]*watch.Watcher{}, unlisted: map[owner.Fleet]bool{},
 	}
 	defer d.engine.Events.Close()
@@ -56,10 +60,13 @@ func (r *Reconciler) lead(ctx context.Context, client *cluster.Client) {
 			d.observers = append(d.observers, observer)
 		}
 	}
+	var workers sync.WaitGroup
+	if r.options.Source == nil && !r.options.DryRun {
+		d.statusPending.Store(true)
+		workers.Go(d.keepStatus)
+	}
 	r.daemon.Store(d)
 	defer r.daemon.Store(nil)
-
-	var workers sync.WaitGroup
 	workers.Go(d.dispatch)
 	for _, fleet := range fleets {
 		defer fleet.Close()
@@ -129,6 +136,7 @@ func (d *daemon) remove(member owner.Set) {
 		s.set.Log.Info("no longer guarded")
 		delete(d.services, name)
 		s.stop()
+		d.statusDue.Raise()
 	}
 }
 
@@ -136,6 +144,7 @@ func (d *daemon) listed(fleet owner.Fleet) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	delete(d.unlisted, fleet)
+	d.statusDue.Raise()
 }
 
 func (d *daemon) allServices() []*service {
@@ -147,16 +156,22 @@ func (d *daemon) allServices() []*service {
 	return slices.Collect(maps.Values(d.services))
 }
 
-// isReady reports whether every set has had its first pass, and every watch is live that can be.
-func (d *daemon) isReady() bool {
+// hasPassed reports whether all sets are known, and each has had its first pass.
+func (d *daemon) hasPassed() bool {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	for _, s := range d.services {
-		if !s.passed.Load() || !s.watcher.Synced() {
+		if !s.passed.Load() {
 			return false
 		}
 	}
-	return len(d.unlisted) == 0 && d.engine.Cluster.Discovered()
+	return len(d.unlisted) == 0
+}
+
+// isReady reports whether the daemon has done all that comes with its start, and every watch is live that can be.
+func (d *daemon) isReady() bool {
+	unsynced := func(s *service) bool { return !s.watcher.Synced() }
+	return d.hasPassed() && !d.statusPending.Load() && !slices.ContainsFunc(d.allServices(), unsynced) && d.engine.Cluster.Discovered()
 }
 
 func (d *daemon) deliver(made report.Report) {

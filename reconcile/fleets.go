@@ -43,7 +43,7 @@ func (o Options) standalone(client *cluster.Client) owner.Fleet {
 	}
 	source := &desired.Source{
 		Origin: o.Source, Render: render.Options{Path: o.Path, Vars: o.Vars, AllowRemoteBases: o.AllowRemoteBases},
-		AgeKeyFile: o.AgeKeyFile, AgeKeys: o.AgeKeys, AllowEmpty: o.AllowEmpty, CreateNamespace: o.CreateNamespace,
+		AgeKeyFile: o.AgeKeyFile, AgeKeys: o.AgeKeys, AllowEmpty: o.AllowEmpty, SkipEncrypted: o.SkipEncrypted, CreateNamespace: o.CreateNamespace,
 		ScratchDir: o.ScratchDir, Timeout: o.Timeout, Namespace: o.Namespace, Planner: planner,
 		Chart: o.Chart.settings(), Dependencies: chart.Dependencies{Source: o.Chart.Dependency, ScratchDir: o.ScratchDir},
 	}

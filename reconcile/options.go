@@ -65,6 +65,9 @@ type Options struct {
 	Partial           bool
 	DryRun            bool
 	FullCheck         bool
+	// Strict and SkipEncrypted are only for a dry run.
+	Strict        bool
+	SkipEncrypted bool
 	// MaxPrune is a count, or a percentage of the set such as "25%". "" is no limit.
 	MaxPrune string
 	// Orphan releases what has left the source, in place of deleting it.
@@ -151,11 +154,13 @@ func (o Options) settings(member owner.Set) engine.Settings {
 	limit, _ := decide.ParseLimit(o.MaxPrune) // validate has checked it.
 	return engine.Settings{
 		Settings:  decide.Settings{DryRun: o.DryRun, MayAnnotate: !o.DryRun && (deploys || o.Drift != drift.Report), MaxPause: o.MaxPause},
-		Namespace: o.Namespace, Adopt: o.Adopt, Wait: o.Wait, Partial: o.Partial, FullCheck: o.FullCheck,
+		Namespace: o.Namespace, Adopt: o.Adopt, Wait: o.Wait, Partial: o.Partial, FullCheck: o.FullCheck, Strict: o.Strict,
 		Prune: o.Prune || o.Orphan, Orphan: o.Orphan, MaxPrune: limit, Timeout: o.Timeout, Interval: o.Interval,
 		OverrideManagers: o.OverrideManagers, ReportConflicts: o.ReportConflicts, DropUnknownFields: o.DropUnknownFields,
 	}
 }
+
+func (o Options) leaseName() string { return "trueup-" + o.Name }
 
 func (o Options) receiver() telemetry.Receiver {
 	return telemetry.Receiver{URL: o.NotifyURL, File: o.NotifyURLFile}
@@ -209,6 +214,10 @@ func (o Options) validate() error {
 		return errors.New("--timeout, --interval, --concurrency and --max-pause cannot be negative")
 	case o.NotifyURL != "" && o.NotifyURLFile != "":
 		return errors.New("give --notify-url or --notify-url-file, not both")
+	case o.Strict && !o.DryRun:
+		return errors.New("--strict is for a preview; add --dry-run, or drop it")
+	case o.SkipEncrypted && !o.DryRun:
+		return errors.New("--skip-encrypted is for a preview, as a deployment needs all of its objects; add --dry-run, or drop it")
 	case o.LeaderElection && o.DryRun:
 		return errors.New("--dry-run writes no Lease; drop --enable-leader-election")
 	}

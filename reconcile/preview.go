@@ -35,6 +35,9 @@ func (r *Reconciler) preview(ctx context.Context) []report.Report {
 	reports := make([]report.Report, len(sets))
 	for i, set := range sets {
 		reports[i] = reportOf(set, secrets)
+		if o.Strict {
+			reports[i].FailIfUnverified()
+		}
 		reports[i].LogProblems(o.Logger.With(zap.String("set", reports[i].Name)), nil)
 	}
 	return reports
@@ -44,12 +47,16 @@ func (r *Reconciler) preview(ctx context.Context) []report.Report {
 func reportOf(set *proposal.Set, secrets redact.Secrets) report.Report {
 	r := report.New(secrets.Text(set.Name), true)
 	r.Revision = set.Revision
-	r.Warnings = set.Warnings
+	r.Commit = set.Commit
+	r.Chart = set.Chart
+	for _, warning := range set.Warnings {
+		r.Warnings = append(r.Warnings, secrets.Text(warning))
+	}
 	r.Unverified = secrets.Text(set.Unverified)
 	r.Fail(secrets.Error(set.Fault))
 	for _, o := range set.Objects {
 		entry := foreseenEntry(o)
-		if _, generated := object.Stem(o.ID); generated && o.Action() == apply.Create {
+		if _, generated := object.Stem(o.ID); generated && o.Changes() && o.Action() == apply.Create {
 			if former := predecessorIn(set, o.ID); former != nil {
 				entry.Follow(o.Manifest, former.Live, o.Will.Or(former.Was.Secrecy))
 			}
@@ -64,7 +71,7 @@ func reportOf(set *proposal.Set, secrets redact.Secrets) report.Report {
 
 func foreseenEntry(o *proposal.Object) report.Entry {
 	entry := report.Entry{ID: o.ID, Version: o.Version}
-	entry.Reason = o.Reason
+	entry.Reason = o.Why()
 	entry.Warnings = o.Warnings
 	entry.Cause = report.CauseSource
 	if o.Manifest != nil {
@@ -75,7 +82,9 @@ func foreseenEntry(o *proposal.Object) report.Entry {
 	case o.Err != nil:
 		entry.Action = report.Failed
 		entry.Reason = o.Err.Error()
-	case o.Deleted:
+	case o.Withheld != "":
+		entry.Action = report.Skipped
+	case o.Deleted():
 		entry.Action = report.Deleted
 		entry.Fields = report.Fields(o.ID, apply.Deletion(o.Live, o.Manager), keysOf(o))
 	case o.Plan == nil:
@@ -86,7 +95,7 @@ func foreseenEntry(o *proposal.Object) report.Entry {
 		entry.Action = report.ActionOf(o.Action())
 		entry.Warnings = slices.Concat(o.Plan.Warnings, o.Warnings)
 		entry.Show(o.Plan, o.Manifest, keysOf(o))
-		if o.Unchanged {
+		if o.Unchanged && o.Action() != apply.Recreate {
 			entry.Cause = report.CauseDrift
 		}
 	}

@@ -168,7 +168,7 @@ func (r *Reconciler) Run(ctx context.Context) error {
 		return nil
 	}
 	return leader.Election{
-		Cluster: r.cluster, Namespace: r.options.Namespace, Name: "trueup-" + r.options.Name, Log: r.options.Logger,
+		Cluster: r.cluster, Namespace: r.options.Namespace, Name: r.options.leaseName(), Log: r.options.Logger,
 		Standby: func() { r.ready.Store(true) }, Lead: r.lead,
 	}.Run(ctx)
 }

@@ -15,6 +15,12 @@ type Report struct {
 	Name       string `json:"name"`
 	Revision   string `json:"revision"`
 	DryRun     bool   `json:"dryRun"`
+	// Commit is that of a checkout, whose revision is a digest of its files.
+	Commit string `json:"commit,omitempty"`
+	// Chart and ChartVersion are set for a chart, and FormerChartVersion if it is known which version was deployed.
+	Chart              string `json:"chart,omitempty"`
+	ChartVersion       string `json:"chartVersion,omitempty"`
+	FormerChartVersion string `json:"formerChartVersion,omitempty"`
 	// Summary counts every object.
 	Summary map[Action]int `json:"summary"`
 	// Objects leaves out the unchanged objects about which there is nothing to say.
@@ -102,6 +108,7 @@ func (r Report) hasWrites() bool {
 func publish(r report.Report) Report {
 	public := Report{
 		APIVersion: object.APIVersion, Kind: "Report", Name: r.Name, Revision: r.Revision, DryRun: r.DryRun,
+		Commit: r.Commit, Chart: r.Chart.Name, ChartVersion: r.Chart.Version, FormerChartVersion: r.Chart.FormerVersion,
 		Summary: make(map[Action]int, len(r.Summary)), Objects: make([]Object, len(r.Entries)),
 		Errors: append([]string{}, r.Errors...), Warnings: r.Warnings,
 		Unverified: r.Unverified, Unguarded: r.Unguarded, Waiting: r.Waiting,

@@ -42,6 +42,8 @@ type service struct {
 	unsaved chan time.Duration
 	// passed is set once a pass has ended.
 	passed atomic.Bool
+	// busySince is nil unless Flux or Helm was at work during the last pass.
+	busySince atomic.Pointer[time.Time]
 }
 
 // newService is called with the daemon's lock held.
@@ -119,12 +121,14 @@ func (s *service) pass(request pass.Request) pass.Result {
 	ctx, cancel := context.WithTimeout(s.life, s.set.Settings.Timeout)
 	defer cancel()
 	began, before := time.Now(), s.set.Target()
+	wasBusy := s.isBusy()
 	s.latest.BeginPass()
 	result := s.runner.Pass(ctx, request)
 	if s.life.Err() != nil {
 		return pass.Result{}
 	}
 	made, snap := result.Report, s.set.Target()
+	s.noteBusy(wasBusy)
 	s.count(s.latest.EndPass(made))
 	level := zapcore.DebugLevel
 	if !snap.Is(before) || made.HasWrites() {
@@ -139,6 +143,7 @@ func (s *service) pass(request pass.Request) pass.Result {
 		}
 	}
 	s.passed.Store(true)
+	s.daemon.statusDue.Raise()
 	return result
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/go-git/go-git/v5/plumbing/protocol/packp/capability"
 
 	"github.com/trueup-gitops/trueup/internal/tree"
+	"github.com/trueup-gitops/trueup/internal/web"
 )
 
 // gitSource fetches a single commit into a fresh store each time. It keeps no clone, so rewritten history and
@@ -133,7 +134,7 @@ func (g *gitSource) choose(refs *packp.AdvRefs) (gitTarget, error) {
 	}
 }
 
-var errNoRef = errors.New("no branch or tag")
+const errNoRef = web.NoMatch("no branch or tag")
 
 func findRef(refs *packp.AdvRefs, name string) (gitTarget, error) {
 	var found []string

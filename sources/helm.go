@@ -130,7 +130,7 @@ func (h *helmRepository) fetch(ctx context.Context, have string, out *tree.Write
 	if err != nil {
 		return "", fmt.Errorf("%s %s: %w", h.options.Chart, version, err)
 	}
-	return chosen.revision(), unpackChart(out, bytes.NewReader(packed))
+	return chosen.revision(), out.Chart(bytes.NewReader(packed))
 }
 
 // pull gets a chart that the index has in a registry. That gets the repository's credentials only if it is on the same host.

@@ -16,6 +16,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
+	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/redact"
 	"github.com/trueup-gitops/trueup/internal/tree"
 	"github.com/trueup-gitops/trueup/internal/web"
@@ -26,6 +27,8 @@ type ociSource struct {
 	reference name.Reference
 	user      *url.Userinfo
 	versions  *semver.Constraints
+	// asFlux is nil unless the source stands in for an OCIRepository.
+	asFlux *fluxSelection
 
 	// registry is kept between fetches, so that a poll needs no new ping and token.
 	registry *registry
@@ -107,6 +110,9 @@ func (o *ociSource) choose(ctx context.Context, r *registry) (name.Reference, er
 	if err != nil {
 		return nil, err
 	}
+	if o.asFlux != nil {
+		tags = list.Where(tags, o.asFlux.tags.MatchString)
+	}
 	// A tag cannot hold the + of build metadata, so Helm and Flux write it as _.
 	for i := range tags {
 		tags[i] = strings.ReplaceAll(tags[i], "_", "+")
@@ -140,7 +146,7 @@ func (o *ociSource) pull(ctx context.Context, r *registry, digest name.Digest, o
 		return err
 	}
 	out.Restart() // An attempt with an expired login may have written some layers.
-	return r.unpack(ctx, digest, out)
+	return r.unpack(ctx, digest, out, o.asFlux)
 }
 
 // withRegistry runs use on a connection with the current credentials.
@@ -179,7 +185,7 @@ func (o *ociSource) explain(err error) error {
 	case isDenied(err):
 		err = errors.New("authentication failed; check the URL, and log in with Docker or give --source-auth")
 	case statusCode(err) == http.StatusNotFound:
-		err = fmt.Errorf("not found; check the repository and tag: %w", err)
+		err = web.NoMatch("not found; check the repository and tag: " + err.Error())
 	}
 	return o.registry.auth.explain(o.options.URL, err)
 }

@@ -51,9 +51,12 @@ func (r *registry) manifest(ctx context.Context, reference name.Reference) (*v1.
 	return v1.ParseManifest(bytes.NewReader(fetched.Manifest))
 }
 
-// unpack writes every layer, in order. Skipping one that it does not understand would get objects pruned.
-func (r *registry) unpack(ctx context.Context, digest name.Digest, writer *tree.Writer) error {
+// unpack writes every layer in order, unless asFlux selects one. Skipping one that it does not understand would get objects pruned.
+func (r *registry) unpack(ctx context.Context, digest name.Digest, writer *tree.Writer, asFlux *fluxSelection) error {
 	manifest, err := r.manifest(ctx, digest)
+	if err == nil && asFlux != nil {
+		manifest.Layers, err = asFlux.layerOf(manifest.Layers)
+	}
 	if err != nil {
 		return err
 	}
@@ -79,7 +82,7 @@ func unpackLayer(writer *tree.Writer, layer v1.Descriptor, content io.Reader) er
 	case layer.MediaType == emptyMediaType, layer.MediaType == provenanceMediaType:
 		return nil
 	case layer.MediaType == chartMediaType:
-		return unpackChart(writer, content)
+		return writer.Chart(content)
 	case title == "", layer.Annotations[unpackAnnotation] == "true", archiveName.MatchString(title),
 		strings.HasSuffix(string(layer.MediaType), "gzip"), strings.HasSuffix(string(layer.MediaType), "zstd"):
 		err := writer.Archive(content)

@@ -7,10 +7,19 @@
     args:
     - --flux-selector=*
     - --flux-helmrelease-selector=*
-    - --override-manager=node-fetch
     - --events-addr=http://notification-controller.$(RUNTIME_NAMESPACE).svc.cluster.local./
     - --enable-leader-election
     - --listen-addr=:9441
+    # The log has all that happens. With no report among its lines, all of it is JSON.
+    - --output=none
+    # These are Lens, Freelens, Headlamp, k9s, the Kubernetes Dashboard and consoles in a browser. kubectl is built in.
+    # Each is a prefix, so OpenShift's oc is left out: it would match controllers too.
+    - --override-manager=node-fetch
+    - --override-manager=Freelens
+    - --override-manager=Headlamp
+    - --override-manager=k9s
+    - --override-manager=dashboard
+    - --override-manager=Mozilla
     env:
     - name: RUNTIME_NAMESPACE
       valueFrom:

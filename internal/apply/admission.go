@@ -107,7 +107,7 @@ func (w *planning) classify(payload *unstructured.Unstructured, outcome *predict
 func (w *planning) settledAt(change Change) field.Path {
 	if w.Principal != nil {
 		// There is no memory then, but a value that only the principal owns is what came of its own write.
-		if !w.isForeseen() && change.Op != field.OpAdd && w.isPrincipals(change.Path) {
+		if !w.isForeseen() && !w.FromEarlier && change.Op != field.OpAdd && w.isPrincipals(change.Path) {
 			return change.Path
 		}
 		return nil

@@ -60,6 +60,8 @@ type Request struct {
 	History History
 	// Autoscaled is set if the manifest leaves its replicas to an autoscaler, and Targeted if one names it at all.
 	Autoscaled, Targeted bool
+	// FromEarlier is set if trueup may have created the object from a manifest that its principal had already replaced.
+	FromEarlier bool
 	// Disown lists a previous owner's marks, to be removed.
 	Disown []field.Path
 }
@@ -103,6 +105,8 @@ type Plan struct {
 	// Foreign has the managers that are not overridden, and whose changes the plan takes back. Leaves has those whose
 	// changes it leaves for another plan.
 	Foreign, Leaves []string
+	// ForeignPointers has the JSON pointers of Foreign's changes.
+	ForeignPointers []string
 	// Obstacle says why the plan cannot be carried out, and Unguarded why none can be made.
 	Obstacle, Unguarded string
 	// IfLeft says what the difference does to the principal's next run.
@@ -138,6 +142,7 @@ type planning struct {
 	takeover ownership.Takeover
 	// collides is set if the server refuses the manifest without a takeover.
 	collides bool
+	zero     zeroScale
 }
 
 // Plan works out what would change, by dry-runs. It writes nothing.
@@ -215,6 +220,10 @@ func (w *planning) planCreate(ctx context.Context) error {
 		return ErrStale
 	}
 	w.plan.Action = Create
+	if w.Principal != nil && w.Principal.Tolerant && w.lacksBundle() {
+		w.plan.Obstacle = "its manifest lacks the caBundle, which a hook or an operator injects; without that it would refuse every request, " +
+			"so upgrade the release to restore it"
+	}
 	return w.seal(w.source)
 }
 
@@ -223,6 +232,9 @@ func (w *planning) planUpdate(ctx context.Context) error {
 		if err := w.assumeFirstOwner(ctx); err != nil {
 			return err
 		}
+	}
+	if err := w.examineZeroScale(ctx); err != nil {
+		return err
 	}
 	payload := w.prepare()
 	if w.Anew {
@@ -256,6 +268,7 @@ func (w *planning) planUpdate(ctx context.Context) error {
 	if w.plan.Action == None {
 		w.plan.Others = w.owners.Others(w.Rules.Self)
 		w.plan.Memory = w.plan.admitted(w.source, w.Live, w.owners.Fields())
+		w.noteZeroScale()
 		return nil
 	}
 	if len(unstable) > 0 {
@@ -296,6 +309,9 @@ func (w *planning) actionFor(changes []Change, outcome *prediction) Action {
 
 func sameLeaves(a, b *fieldpath.Set) bool { return a.Leaves().Equals(b.Leaves()) }
 
+// templateGeneration is a counter that the server keeps on a DaemonSet, and ascribes to whoever created that.
+var templateGeneration = field.Annotation("deprecated.daemonset.template.generation")
+
 // changes lists the differences between the live object and the outcome.
 func (w *planning) changes(payload *unstructured.Unstructured, outcome *prediction) []Change {
 	shape := w.owners.Fields().Union(outcome.owners.Fields())
@@ -305,6 +321,9 @@ func (w *planning) changes(payload *unstructured.Unstructured, outcome *predicti
 	}
 	var changes []Change
 	for _, difference := range field.Diff(field.Content(w.Live.Object), field.Content(outcome.object.Object), shape) {
+		if difference.Path.Equals(templateGeneration) {
+			continue
+		}
 		change := attribute(difference, w.owners, w.Rules.Self)
 		change.Incidental = change.Op != field.OpRemove && !sends(payload, change.Path) && !field.Touches(own, change.Path)
 		changes = append(changes, change)

@@ -103,8 +103,9 @@ func (w *planning) judgeForPrincipal() {
 		if change.Incidental || change.Manager == "" || change.Manager == w.Rules.Self {
 			continue
 		}
-		if !slices.ContainsFunc(w.owners.At(change.Path), w.Rules.Overrides) && !slices.Contains(w.plan.Foreign, change.Manager) {
-			w.plan.Foreign = append(w.plan.Foreign, change.Manager)
+		if !slices.ContainsFunc(w.owners.At(change.Path), w.Rules.Overrides) {
+			w.plan.Foreign = slices.Compact(slices.Sorted(slices.Values(append(w.plan.Foreign, change.Manager))))
+			w.plan.ForeignPointers = append(w.plan.ForeignPointers, field.Pointer(w.Live.Object, change.Path))
 		}
 		atomic := field.InsideLeaf(w.owners.Fields(), change.Path) && field.Has(w.source.Object, change.Path[:len(change.Path)-1])
 		if field.Has(w.source.Object, change.Path) || atomic {

@@ -15,7 +15,11 @@ import (
 )
 
 // misfitError means that the manifest does not fit its kind's schema, whatever the live object is like.
-type misfitError struct{ fault apierror.Cause }
+type misfitError struct {
+	fault apierror.Cause
+	// forAnother is set if another program applies the manifest, so that trueup's flags are no remedy.
+	forAnother bool
+}
 
 func (e *misfitError) Error() string {
 	parts := slices.Clone(e.fault.Malformed)
@@ -24,7 +28,11 @@ func (e *misfitError) Error() string {
 	}
 	slices.Sort(parts)
 	if unknown := e.fault.Unknown; len(unknown) > 0 {
-		parts = append(parts, strings.Join(unknown, ", ")+": field not declared in schema; correct the name, or pass --validate=warn to drop it")
+		remedy := "correct the name, or pass --validate=warn to drop it"
+		if e.forAnother {
+			remedy = "correct the name"
+		}
+		parts = append(parts, strings.Join(unknown, ", ")+": field not declared in schema; "+remedy)
 	}
 	return strings.Join(parts, "; ")
 }

@@ -15,6 +15,9 @@ func (w *planning) sparedPaths() []field.Path {
 		return nil
 	}
 	spared := slices.Concat(w.injectedBundles(), w.volatileValues())
+	if w.Principal != nil && w.Principal.Tolerant {
+		spared = append(spared, w.leftToControllers()...)
+	}
 	if w.Autoscaled || w.isScaledByAController() { // Dropping replicas that the autoscaler has not taken yet would scale the workload to 1.
 		spared = append(spared, replicasPath)
 	}
@@ -33,20 +36,6 @@ func (w *planning) volatileValues() []field.Path {
 		}
 	}
 	return slices.DeleteFunc(paths, func(path field.Path) bool { return !field.Has(w.Live.Object, path) })
-}
-
-var replicasPath = field.Named("spec", "replicas")
-
-// isScaledByAController recognises an autoscaler at work on a chart that sets replicas all the same.
-func (w *planning) isScaledByAController() bool {
-	if w.Principal == nil || !w.Principal.Tolerant {
-		return false
-	}
-	owners := w.owners.At(replicasPath)
-	// A scale to zero leaves the field without an owner.
-	replicas, _ := field.Get(w.Live.Object, replicasPath)
-	scaledToZero := w.Targeted && len(owners) == 0 && field.Equal(replicas, int64(0))
-	return scaledToZero || slices.ContainsFunc(owners, func(o ownership.Owner) bool { return o.Subresource == "scale" && !w.Rules.Overrides(o) })
 }
 
 const bundleKey = "caBundle"

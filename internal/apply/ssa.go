@@ -81,6 +81,7 @@ func (w *planning) dryRun(ctx context.Context, payload *unstructured.Unstructure
 		switch misfit := asMisfit(err); {
 		case misfit != nil && w.DropUnknown && w.drop(payload, misfit.fault.Unknown):
 		case misfit != nil:
+			misfit.forAnother = w.Principal != nil
 			return nil, misfit
 		case !w.dropNulls(payload, err):
 			return answer, err

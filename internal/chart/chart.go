@@ -4,6 +4,7 @@ package chart
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -131,8 +132,47 @@ func (c *Chart) Matches(files map[string][]byte, defaults map[string]any) bool {
 	if err != nil || valuesErr != nil {
 		return false
 	}
-	// Helm adds the values of dependencies to the chart's own.
-	return len(loaded.Dependencies()) > 0 || len(defaults)+len(own) == 0 || object.Digest(defaults) == object.Digest(own)
+	// Helm adds the defaults of dependencies to the chart's own: under their names, and wherever they are imported.
+	defaults = maps.Clone(defaults)
+	imports := false
+	for _, dependency := range loaded.Metadata.Dependencies {
+		imports = imports || len(dependency.ImportValues) > 0
+	}
+	for _, name := range namesOfDependencies(loaded) {
+		if !isWithin(own[name], defaults[name]) {
+			return false
+		}
+		delete(own, name)
+		delete(defaults, name)
+	}
+	return isWithin(own, defaults) && (imports || isWithin(defaults, own))
+}
+
+// namesOfDependencies returns the keys under which a chart's values reach its dependencies.
+func namesOfDependencies(loaded *helmchart.Chart) []string {
+	var names []string
+	for _, dependency := range loaded.Metadata.Dependencies {
+		names = append(names, cmp.Or(dependency.Alias, dependency.Name), "global")
+	}
+	for _, vendored := range loaded.Dependencies() {
+		names = append(names, vendored.Name(), "global")
+	}
+	return names
+}
+
+// isWithin reports whether whole has each value of part. A null is no value, as Helm drops it.
+func isWithin(part, whole any) bool {
+	fields, isMap := part.(map[string]any)
+	if !isMap {
+		return part == nil || object.Digest(part) == object.Digest(whole)
+	}
+	others, _ := whole.(map[string]any)
+	for name, value := range fields {
+		if !isWithin(value, others[name]) {
+			return false
+		}
+	}
+	return true
 }
 
 // SetDefaults replaces values.yaml.

@@ -13,6 +13,7 @@ import (
 	helmchart "helm.sh/helm/v4/pkg/chart/v2"
 	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
 
+	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/render"
 	"github.com/trueup-gitops/trueup/internal/tree"
 	"github.com/trueup-gitops/trueup/sources"
@@ -25,8 +26,8 @@ const maxDepth = 8
 type Dependencies struct {
 	Source     func(repository, name, version string) (sources.Source, error)
 	ScratchDir string
-	// Unpinned allows a range of versions without a Chart.lock, as Flux does.
-	Unpinned bool
+	// AsFlux allows a range of versions without a Chart.lock, and takes that file's word over Chart.yaml's.
+	AsFlux bool
 }
 
 // ErrFetch marks a fault that is not the chart's own, and may pass.
@@ -40,7 +41,11 @@ func (c *Chart) complete(ctx context.Context, loaded *helmchart.Chart, at render
 	vendored := func(wanted *helmchart.Dependency) bool {
 		return slices.ContainsFunc(loaded.Dependencies(), func(sub *helmchart.Chart) bool { return sub.Name() == wanted.Name })
 	}
-	for i, wanted := range loaded.Metadata.Dependencies {
+	all := loaded.Metadata.Dependencies
+	if how.AsFlux && loaded.Lock != nil {
+		all = list.Where(loaded.Lock.Dependencies, func(locked *helmchart.Dependency) bool { return locked != nil })
+	}
+	for i, wanted := range all {
 		// One chart may be wanted twice, under two aliases.
 		if vendored(wanted) || slices.ContainsFunc(have[wanted.Name], func(version string) bool { return fits(wanted, version) }) {
 			continue
@@ -82,7 +87,7 @@ func (c *Chart) get(ctx context.Context, wanted *helmchart.Dependency, lock *hel
 	case scheme != "oci" && scheme != "https" && scheme != "http":
 		return nil, errors.New("it is not in charts/, and its repository is no URL; write the URL, or run helm dependency build")
 	}
-	version, err := pinnedVersion(wanted, lock, how.Unpinned)
+	version, err := pinnedVersion(wanted, lock, how.AsFlux)
 	if err != nil {
 		return nil, err
 	}

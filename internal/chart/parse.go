@@ -31,6 +31,8 @@ type Object struct {
 	// FormerDigest is the one that the manifest has in an inventory with no release, if that is not its true one.
 	FormerDigest string
 	object.Secrecy
+	// Public has the values of a sensitive object that no secret has made, if that is known and another program deploys it.
+	Public map[string]any
 }
 
 // Contents returns the objects alone.

@@ -30,6 +30,7 @@ func (v *Values) Merge(name string, text []byte, keys sops.Keys) error {
 	if err := errors.Join(checkNoErrorPage(name, text), checkAliases(name, text)); err != nil {
 		return err
 	}
+	keys.PassOver = false // A chart would render the ciphertext.
 	// The file is YAML whatever its name.
 	plain, decrypted, err := keys.File(name+".yaml", text)
 	if err != nil {

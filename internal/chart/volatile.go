@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/generated"
@@ -57,8 +56,6 @@ func (r *rendering) runsBeforeInstall(run pinned) (one, other []generated.Object
 	return one, other
 }
 
-var pointerEscape = strings.NewReplacer("~", "~0", "/", "~1")
-
 // differences returns the JSON pointers at which a and b differ. Lists are compared item by item, so that one random
 // variable does not count for a whole container.
 func differences(at string, a, b any) (pointers []string) {
@@ -71,7 +68,7 @@ func differences(at string, a, b any) (pointers []string) {
 		names := slices.AppendSeq(slices.Collect(maps.Keys(aFields)), maps.Keys(bFields))
 		slices.Sort(names)
 		for _, name := range slices.Compact(names) {
-			pointers = append(pointers, differences(at+"/"+pointerEscape.Replace(name), aFields[name], bFields[name])...)
+			pointers = append(pointers, differences(at+"/"+field.PointerEscape.Replace(name), aFields[name], bFields[name])...)
 		}
 	case aIsList && bIsList && len(aItems) == len(bItems):
 		for i := range aItems {

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/trueup-gitops/trueup/internal/confine"
 	"github.com/trueup-gitops/trueup/internal/generated"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -89,9 +91,18 @@ func (r *rendering) finish(run pinned) []Object {
 		}
 	}
 	known := slices.Concat(secrecy.Long(r.certainSecrets()), secrecy.Likely(Contents(objects), r.Values.Tree))
-	byDecoy, sharing := r.secrecyByDecoy(run), run.Record.SharingWithSecrets()
+	decoyOf, sharing := r.decoys(run), run.Record.SharingWithSecrets()
 	for i, o := range run.Objects {
-		objects[i].Secrecy = secrecy.Judge(objects[i].Unstructured, known).Or(byDecoy(o)).Or(object.Secrecy{Sensitive: sharing[o.ID]})
+		hidden := secrecy.Judge(objects[i].Unstructured, known).Or(object.Secrecy{Sensitive: sharing[o.ID]})
+		decoy := decoyOf(o)
+		if decoy == nil { // A value that merely has a secret's name does not hide a whole chart.
+			objects[i].Secrecy = hidden.Or(object.Secrecy{Sensitive: len(r.certainSecrets()) > 0})
+			continue
+		}
+		objects[i].Secrecy = hidden.Or(secrecy.ByDecoy(o.Content, decoy))
+		if r.Past == nil && objects[i].Sensitive && !sharing[o.ID] {
+			objects[i].Public = secrecy.PublicPart(o.Content, decoy, known)
+		}
 	}
 	return objects
 }
@@ -101,24 +112,22 @@ func (r *rendering) certainSecrets() []string {
 	return slices.AppendSeq(slices.Clone(r.Values.Secrets), maps.Keys(r.cluster.secrets))
 }
 
-// secrecyByDecoy finds the objects that change with a secret.
-func (r *rendering) secrecyByDecoy(run pinned) func(generated.Object) object.Secrecy {
+// decoys returns a function that gives each object as it is with other secrets, or nil if that is not known.
+func (r *rendering) decoys(run pinned) func(generated.Object) *unstructured.Unstructured {
 	decoy := run.variant
 	decoy.decoy = true
 	decoy.disguised = slices.Concat(r.Values.Secrets, secrecy.Likely(nil, r.Values.Tree))
 	if len(decoy.disguised)+len(r.cluster.secrets) == 0 {
-		return func(generated.Object) object.Secrecy { return object.Public }
+		return func(o generated.Object) *unstructured.Unstructured { return o.Content }
 	}
 	decoys, err := run.Record.Probe(r.templates(decoy), false)
 	r.cluster.failed = false // A lookup that only the disguised values cause may fail.
 	bySlot := slotsOf(decoys)
-	// A value that merely has a secret's name does not hide a whole chart.
-	inDoubt := object.Secrecy{Sensitive: len(r.certainSecrets()) > 0}
-	return func(o generated.Object) object.Secrecy {
+	return func(o generated.Object) *unstructured.Unstructured {
 		if twin, found := bySlot[o.Slot]; err == nil && found && twin.ID.GroupKind() == o.ID.GroupKind() {
-			return secrecy.ByDecoy(o.Content, twin.Content)
+			return twin.Content
 		}
-		return inDoubt
+		return nil
 	}
 }
 

@@ -135,6 +135,11 @@ func (c *Client) Create(ctx context.Context, ref Ref, body any, w Write) (*unstr
 	return write(ctx, c.request(http.MethodPost, ref).SetHeader("Content-Type", "application/json"), body, w)
 }
 
+// Replace puts body in the place of the object.
+func (c *Client) Replace(ctx context.Context, ref Ref, body any, w Write) (*unstructured.Unstructured, error) {
+	return write(ctx, c.request(http.MethodPut, ref).SetHeader("Content-Type", "application/json"), body, w)
+}
+
 // Deletion holds the options of a delete.
 type Deletion struct {
 	DryRun bool

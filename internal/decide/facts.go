@@ -31,6 +31,8 @@ type Facts struct {
 	Withheld string
 	// Obstacle says why the plan cannot be carried out, and Unguarded why none can be made.
 	Obstacle, Unguarded string
+	// Advice says what to do about the changes of managers that are only reported.
+	Advice string
 	// Awaits names what must be written before the server can validate the object.
 	Awaits string
 	// Committed is set once a takeover has been written, whose apply must follow.

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/trueup-gitops/trueup/drift"
@@ -167,7 +168,7 @@ func onDrift(facts Facts, memory Memory, now time.Time) Outcome {
 	case (verdict.Status == Failing || verdict.Status == Blocked) && !facts.Edited && !facts.Cached:
 		return Outcome{Do: Doubt, Reason: verdict.Reason + ", and the difference may be a change that it has yet to deploy"}
 	case verdict.Status == ReportOnly:
-		return leave(facts, "reported, not corrected ("+verdict.Reason+")", time.Time{})
+		return leave(facts, strings.TrimSuffix("reported, not corrected ("+verdict.Reason+"); "+facts.Advice, "; "), time.Time{})
 	case facts.Obstacle != "":
 		return leave(facts, facts.Obstacle, time.Time{})
 	case facts.Committed:

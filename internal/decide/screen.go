@@ -25,6 +25,8 @@ type Subject struct {
 	Rival string
 	// HoldKey is the annotation that holds the owner back, if there is one.
 	HoldKey string
+	// Exemption says why the owner takes nothing in the object for drift.
+	Exemption string
 	// Departed says that the object has left the set, and stays only to have its hold lifted.
 	Departed string
 	// NeedsPlan is set unless digests tell what the plan would be.
@@ -62,6 +64,8 @@ func Unwanted(s Subject) string {
 	switch key := s.optOut(s.Manifest.Meta); {
 	case key != "":
 		return "the manifest has " + key
+	case s.Exemption != "":
+		return s.Exemption
 	case s.Deploys && s.Manifest.IdleHook() != "":
 		return s.Manifest.IdleHook()
 	case s.LastVerdict.Status == Withdrawn:

@@ -46,6 +46,8 @@ func (s *Source) read(ctx context.Context, options render.Options, into *renderi
 	opened.options.Files = nil // The chart has been read, and the files are about to be closed.
 	into.chart = opened
 	into.origin.ReleaseName = s.Chart.ReleaseName
+	into.origin.Chart = opened.Name
+	into.origin.ChartVersion = opened.Version
 	into.inputs = s.digestOfInputs(options, opened.Digest(), opened.values.Tree, s.Chart.ReleaseName)
 	return nil
 }
@@ -58,7 +60,7 @@ func (s *Source) digestOfInputs(options render.Options, read ...any) string {
 }
 
 func (s *Source) unlessEmpty(result render.Result, err error) error {
-	if err == nil && len(result.Manifests) == 0 && !s.AllowEmpty {
+	if err == nil && len(result.Manifests)+len(result.Unopened) == 0 && !s.AllowEmpty {
 		return errEmpty(result.Damage)
 	}
 	return err

@@ -24,6 +24,8 @@ type Snapshot struct {
 	Release Release
 	// Kept has the set's objects that the rendering lacks, and that are not to be pruned for that, each with the reason.
 	Kept map[object.ID]string
+	// Unverified has the objects that --skip-encrypted leaves out.
+	Unverified Unverified
 	// Damage has the files that have something else where manifests may have been.
 	Damage []object.Damage
 	object.Catalog
@@ -49,6 +51,8 @@ type Snapshot struct {
 type Basis interface {
 	// Ignored returns the paths that the owner itself ignores in an object.
 	Ignored(*object.Manifest) []string
+	// Exemption says why the owner takes nothing in an object for drift, or is "".
+	Exemption(*object.Manifest) string
 }
 
 // New gives each manifest its true identity: a namespace if its kind has one, and none if not.

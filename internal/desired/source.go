@@ -28,8 +28,10 @@ type Source struct {
 	Render              render.Options
 	AgeKeyFile, AgeKeys string
 	AllowEmpty          bool
-	ScratchDir          string
-	Timeout             time.Duration
+	// SkipEncrypted leaves what no key opens out of the snapshots, as not verified.
+	SkipEncrypted bool
+	ScratchDir    string
+	Timeout       time.Duration
 	// Namespace is for objects that name none.
 	Namespace string
 	Planner   *apply.Planner
@@ -105,6 +107,7 @@ func (s *Source) fetch(ctx context.Context, into *rendering, within, earlier str
 	options.Path = within
 	var keysDigest string
 	options.Keys, keysDigest = ReadAgeKeys(s.AgeKeyFile, s.AgeKeys)
+	options.Keys.PassOver = s.SkipEncrypted
 	localFiles := keysDigest + s.Chart.Digest()
 	request := tree.Request{Have: into.revision, Earlier: earlier, ScratchDir: s.ScratchDir}
 	if localFiles != into.localFiles || s.mayPass(into.err) {
@@ -190,7 +193,7 @@ func (s *Source) place(ctx context.Context, r *rendering) (*Snapshot, error) {
 	if r.chart != nil && s.Adoption != nil {
 		planner = s.Adoption.Planner
 	}
-	snap, err := New(r.revision, manifests, s.Namespace, planner)
+	snap, err := newWithUnopened(r.revision, manifests, r.result.Unopened, s.Namespace, planner)
 	if err != nil {
 		return nil, err
 	}

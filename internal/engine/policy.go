@@ -66,12 +66,12 @@ func byAnnotation(_ context.Context, d drift.Drift) (drift.Decision, error) {
 	return drift.Decision{Action: drift.Action(strings.ToLower(value)), Reason: "the manifest's " + object.DriftKey}, nil
 }
 
-// decide asks the chain. Without an answer, the changes of managers that are not overridden are only reported.
-func (p *Policy) decide(ctx context.Context, d drift.Drift, tolerated []string) (drift.Decision, error) {
+// decide asks the chain. Without an answer, drift that comes with advice is only reported.
+func (p *Policy) decide(ctx context.Context, d drift.Drift, advice string) (drift.Decision, error) {
 	fallback := drift.Fixed(p.fallback)
-	if len(tolerated) > 0 {
+	if advice != "" {
 		fallback = drift.PolicyFunc(func(context.Context, drift.Drift) (drift.Decision, error) {
-			return drift.Decision{Action: drift.Report, Reason: takeBackWith(tolerated)}, nil
+			return drift.Decision{Action: drift.Report, Reason: advice}, nil
 		})
 	}
 	decision, err := drift.Chain(p.chain, fallback).Decide(ctx, d)
@@ -79,10 +79,6 @@ func (p *Policy) decide(ctx context.Context, d drift.Drift, tolerated []string) 
 		err = fmt.Errorf("the drift policy answered %q, which is neither correct nor report", decision.Action)
 	}
 	return decision, err
-}
-
-func takeBackWith(managers []string) string {
-	return "to take it back, add --override-manager " + strings.Join(managers, " --override-manager ")
 }
 
 func (p *Policy) reload() (changed bool, err error) {

@@ -138,6 +138,9 @@ func (st *Step) rest(reason string) {
 // converge remembers the object as matching its manifest. Nothing else advances the digests.
 func (st *Step) converge(admission inventory.Admission) {
 	st.state.cached.Store(nil)
+	if early := st.state.createdEarly.Load(); early != nil && early.manifest != st.manifest.Digest {
+		st.state.createdEarly.Store(nil)
+	}
 	st.state.announced.forgetDrift()
 	st.noteOthers()
 	// A run that has begun another revision relies on the marks that it found.

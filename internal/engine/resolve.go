@@ -10,6 +10,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/decide"
+	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/report"
 )
 
@@ -104,7 +105,7 @@ func (s *resolution) decide(ctx context.Context) (decide.Facts, decide.Outcome) 
 		case decide.AskOwner:
 			facts.Owner = st.askOwner(ctx)
 		case decide.AskPolicy:
-			facts.Policy = answered(st.set.Engine.Policy.decide(ctx, st.drift(), st.plan.Foreign))
+			facts.Policy = answered(st.set.Engine.Policy.decide(ctx, st.drift(), facts.Advice))
 		default:
 			return facts, outcome
 		}
@@ -124,6 +125,7 @@ func (st *Step) facts() decide.Facts {
 	if st.plan != nil {
 		facts.Obstacle = st.plan.Obstacle
 		facts.Unguarded = st.plan.Unguarded
+		facts.Advice = st.advice()
 	}
 	if !st.Changes() {
 		return facts
@@ -173,7 +175,7 @@ func (s *resolution) act(ctx context.Context, outcome decide.Outcome, facts deci
 		st.announceDetection(outcome.Detection, false)
 		st.conclude(report.ActionOf(st.plan.Action), outcome.Reason)
 		if len(st.plan.Leaves) > 0 {
-			st.Warn("it also has changes that are judged after this correction; " + takeBackWith(st.plan.Leaves))
+			st.Warn("it also has changes by " + object.Few(st.plan.Leaves) + ", which are judged after this correction")
 		}
 		st.cachePlan()
 	case decide.Write:

@@ -54,6 +54,8 @@ type Settings struct {
 	decide.Settings
 	Namespace                       string
 	Adopt, Wait, Partial, FullCheck bool
+	// Strict is set if what is not verified is an error.
+	Strict bool
 	// Prune is set if what has left the source is dealt with, and Orphan if it is then never deleted.
 	Prune, Orphan     bool
 	MaxPrune          decide.Limit

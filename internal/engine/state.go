@@ -29,6 +29,8 @@ type objectState struct {
 	// ended is the object as the watch saw it go.
 	ended  atomic.Pointer[live.Sighting]
 	opaque opaqueMemory
+	// createdEarly is set if trueup created the object from a manifest that its owner had just replaced.
+	createdEarly atomic.Pointer[earlyCreate]
 
 	memory     decide.Memory
 	announced  announcements
@@ -38,6 +40,12 @@ type objectState struct {
 	leftAt string
 	// others is what other managers owned when the object last matched. It is kept only for an owner that can be held back.
 	others *[]ownership.Other
+}
+
+// earlyCreate is an object, and the digest of the manifest that it was created from.
+type earlyCreate struct {
+	uid      types.UID
+	manifest string
 }
 
 // cachedPlan is the plan for an object that was left as it is. It is stale once any part of its key differs.

@@ -268,6 +268,9 @@ func (st *Step) subject() decide.Subject {
 		Deployment: st.deployment, Overtaken: st.overtaken(), LastVerdict: st.set.Owner.LastVerdict(),
 		HoldKey: st.set.holdKey(), Departed: st.snap.Departed[st.manifest.ID], NeedsPlan: st.NeedsPlan(),
 	}
+	if st.snap.Basis != nil {
+		subject.Exemption = st.snap.Basis.Exemption(st.manifest)
+	}
 	if st.seen != nil {
 		subject.Rival = st.set.Owner.Rival(st.manifest.ID, st.seen.Meta, st.manifest).Name
 	}
@@ -296,6 +299,9 @@ func (st *Step) request() apply.Request {
 	request.State = st.seen.State
 	request.Anew = st.replaces != nil && st.replaces(st.seen)
 	request.Autoscaled = st.snap.Autoscaled[st.manifest.ID]
+	if early := st.state.createdEarly.Load(); early != nil {
+		request.FromEarlier = early.uid == st.seen.UID
+	}
 	request.Targeted = st.snap.Targeted[st.manifest.ID]
 	request.History = apply.History{Known: record.UID == st.seen.UID, Labelled: true, Adopt: st.set.Settings.Adopt}
 	if st.set.Deploys() {

@@ -121,7 +121,15 @@ func (st *Step) undoLostCreate(ctx context.Context, created *unstructured.Unstru
 	// Not even a shutdown may leave the object behind.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), SaveGrace)
 	defer cancel()
-	wanted, err := st.set.dropper.StillWants(ctx, st.intent())
+	manifest, err := st.set.dropper.Wants(ctx, st.intent())
+	wanted := manifest != nil
+	if wanted && manifest.Digest != st.manifest.Digest {
+		st.state.createdEarly.Store(&earlyCreate{uid: created.GetUID(), manifest: st.manifest.Digest})
+		if !st.set.Settings.Continuous {
+			return false, fmt.Errorf("it was created again just as %s deployed another manifest for it; delete it, and run again", st.set.Identity.Program)
+		}
+		st.set.Daemon.RequestPass()
+	}
 	if err == nil && !wanted {
 		err = st.Delete(ctx, &cascade.Finder{Cluster: st.snap.Planner.Cluster}, decide.Undoing, created.GetUID())
 	}

@@ -6,6 +6,8 @@ package field
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 	"sigs.k8s.io/structured-merge-diff/v6/value"
@@ -219,4 +221,25 @@ func matchingKeys(item any, keys value.FieldList) int {
 // Equal compares decoded JSON values; 1 equals 1.0.
 func Equal(a, b any) bool {
 	return value.Equals(value.NewValueInterface(a), value.NewValueInterface(b))
+}
+
+// PointerEscape writes a key as a step of a JSON pointer.
+var PointerEscape = strings.NewReplacer("~", "~0", "/", "~1")
+
+// Pointer returns the JSON pointer of a path. It ends at a list in which root lacks the item.
+func Pointer(root any, path Path) (pointer string) {
+	for i, step := range path {
+		if step.FieldName != nil {
+			pointer += "/" + PointerEscape.Replace(*step.FieldName)
+			continue
+		}
+		parent, _ := Get(root, path[:i])
+		items, _ := parent.([]any)
+		index := indexOf(items, step)
+		if index < 0 {
+			break
+		}
+		pointer += "/" + strconv.Itoa(index)
+	}
+	return pointer
 }

@@ -8,20 +8,17 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"strings"
 
-	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
 	"github.com/fluxcd/pkg/kustomize"
 	"github.com/fluxcd/pkg/ssa/normalize"
 	"github.com/fluxcd/pkg/ssa/utils"
 	"github.com/opencontainers/go-digest"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/kustomize/api/resource"
 
+	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/render"
 	"github.com/trueup-gitops/trueup/internal/secrecy"
@@ -36,9 +33,8 @@ type build struct {
 	digest    string
 	manifests []*object.Manifest
 	err       error
-	// lenient is set if what cannot be decrypted is to be opaque. public, unless nil, gets Proposed.Public.
-	lenient bool
-	public  map[object.ID]map[string]any
+	// proposed is nil unless the build is of a pull request. What cannot be decrypted is then opaque, and no error.
+	proposed *Proposed
 }
 
 // path returns spec.path as a folder within the artifact.
@@ -46,31 +42,23 @@ func (k *Kustomization) path() string { return strings.TrimPrefix(path.Clean("/"
 
 // marks is what is known of an object beyond its content.
 type marks struct {
-	sensitive, encrypted bool
+	sensitive, opaque bool
 	// written is the object before decryption and substitution.
 	written []byte
 }
 
 func (b *build) run(ctx context.Context, k *Kustomization, in Inputs, root string, allowRemoteBases bool) error {
 	options := render.Options{Files: os.DirFS(root), Path: k.path(), AllowRemoteBases: allowRemoteBases}
+	options.Keys.PassOver = k.Spec.Decryption == nil || b.proposed != nil
 	for name, key := range in.ageKeys {
 		if err := options.Keys.Add([]byte(key)); err != nil {
 			return fmt.Errorf("%s in the decryption Secret: %w", name, err)
 		}
 	}
-	// With the variables inline, the library does not read them from the cluster again for every object.
-	inline := k.DeepCopy()
-	if inline.Spec.PostBuild != nil {
-		inline.Spec.PostBuild.Substitute, inline.Spec.PostBuild.SubstituteFrom = in.vars, nil
-	}
-	spec, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&inline.Spec)
-	if err != nil {
-		return err
-	}
-	settings := unstructured.Unstructured{Object: map[string]any{"spec": spec}}
-	if _, err := kustomize.NewGenerator(root, settings).WriteFile(filepath.Join(root, options.Path)); err != nil {
+	variables := k.variablesOf(in)
+	if _, err := kustomize.NewGenerator(root, variables.all).WriteFile(filepath.Join(root, options.Path)); err != nil {
 		// The library's message may quote the file. trueup's own reader names its line.
-		if _, err := render.Render(ctx, options); err != nil && b.lenient {
+		if _, err := render.Render(ctx, options); err != nil && b.proposed != nil {
 			return err
 		}
 		return errors.New("no kustomization can be generated for spec.path; see Flux's own status")
@@ -81,16 +69,17 @@ func (b *build) run(ctx context.Context, k *Kustomization, in Inputs, root strin
 	}
 	noted := map[object.ID]marks{}
 	for _, res := range built.Resources() {
-		found, err := b.finish(ctx, k, res, options.Keys, in, settings)
-		// res.GetGvk would read Kustomize's global schema, which another build may be writing.
-		group := schema.FromAPIVersionAndKind(res.GetApiVersion(), res.GetKind()).Group
-		id := object.ID{Group: group, Kind: res.GetKind(), Namespace: res.GetNamespace(), Name: res.GetName()}
+		found, err := b.decrypt(k, res, options.Keys)
+		if err == nil && k.Spec.PostBuild != nil {
+			found.sensitive = found.sensitive || variables.usesSecret(res)
+			err = b.substitute(ctx, variables, res)
+		}
+		id := idOf(res)
 		if err != nil {
 			return fmt.Errorf("%s: %s", id, built.Redact(err.Error()))
 		}
-		if b.public != nil && found.sensitive && !built.Sensitive(id.Kind) {
-			public, _ := object.Decode(found.written) // finish has decoded it before.
-			b.public[id] = public.Object
+		if b.proposed != nil && found.sensitive && !built.Sensitive(id.Kind) {
+			b.proposed.Public[id] = variables.public(ctx, found.written)
 		}
 		found.sensitive = found.sensitive || built.Sensitive(id.Kind)
 		noted[id] = found
@@ -104,48 +93,56 @@ func (b *build) run(ctx context.Context, k *Kustomization, in Inputs, root strin
 	return err
 }
 
-var variableUse = regexp.MustCompile(`\$\{#?(\w+)`)
+// idOf does not use res.GetGvk. That would read Kustomize's global schema, which another build may be writing.
+func idOf(res *resource.Resource) object.ID {
+	group := schema.FromAPIVersionAndKind(res.GetApiVersion(), res.GetKind()).Group
+	return object.ID{Group: group, Kind: res.GetKind(), Namespace: res.GetNamespace(), Name: res.GetName()}
+}
 
-// finish decrypts and substitutes one resource.
-func (b *build) finish(
-	ctx context.Context, k *Kustomization, res *resource.Resource, keys sops.Keys, in Inputs, settings unstructured.Unstructured,
-) (found marks, err error) {
-	data, err := res.MarshalJSON()
+// decrypt decrypts one resource, if Flux does.
+func (b *build) decrypt(k *Kustomization, res *resource.Resource, keys sops.Keys) (found marks, err error) {
+	if found.written, err = res.MarshalJSON(); err != nil {
+		return found, err
+	}
+	u, err := object.Decode(found.written)
 	if err != nil {
 		return found, err
 	}
-	u, err := object.Decode(data)
-	if err != nil {
-		return found, err
+	if k.Spec.Decryption == nil || strings.EqualFold(u.GetAnnotations()[object.FluxDecryptKey], object.Disabled) {
+		return b.leaveEncrypted(u, found)
 	}
-	found.written = data
 	found.sensitive, err = keys.Object(u)
 	switch {
-	case err != nil && k.Spec.Decryption != nil && !b.lenient:
+	case err != nil && b.proposed == nil:
 		return found, err
-	case err != nil, strings.EqualFold(u.GetAnnotations()[object.FluxDecryptKey], object.Disabled):
-		// Flux applies it as it is. trueup never writes ciphertext.
-		found.encrypted = true
+	case err != nil, b.proposed != nil && sops.HasCiphertext(u):
+		found.opaque = true
 	case found.sensitive:
-		if data, err = u.MarshalJSON(); err == nil {
-			err = res.UnmarshalJSON(data)
-		}
-		if err != nil {
+		if res.UnmarshalJSON(object.JSON(u.Object)) != nil {
 			return found, errors.New("what SOPS decrypted is not an object")
 		}
-	case k.Spec.Decryption != nil && res.GetKind() == "Secret":
+	case res.GetKind() == object.Secret.Kind:
 		res.SetDataMap(res.GetDataMap()) // Flux's decryption rewrites every Secret's data, which shows in the digest.
 	}
-	if k.Spec.PostBuild == nil {
+	return found, nil
+}
+
+// leaveEncrypted is for an object that Flux applies as it is.
+func (b *build) leaveEncrypted(u *unstructured.Unstructured, found marks) (marks, error) {
+	if !sops.HasCiphertext(u) {
 		return found, nil
 	}
-	isSecret := func(use [][]byte) bool { return in.secretVars[string(use[1])] }
-	found.sensitive = found.sensitive || slices.ContainsFunc(variableUse.FindAllSubmatch(data, -1), isSecret)
-	always := k.GetSubstituteStrategy() == kustomizev1.SubstituteStrategyAlways
-	_, err = kustomize.SubstituteVariables(ctx, nil, settings, res, kustomize.SubstituteWithDryRun(true), kustomize.SubstituteWithAlways(always))
-	if err != nil {
-		return found, errors.New("variable substitution failed; see Flux's own status")
+	found.sensitive = true
+	found.opaque = b.proposed == nil // trueup never writes ciphertext.
+	if b.proposed == nil || strings.EqualFold(u.GetAnnotations()[object.FluxDecryptKey], object.Disabled) {
+		return found, nil
 	}
+	const cause = "is encrypted with SOPS, and the Kustomization has no spec.decryption"
+	// Flux reads a Secret into its Go type, and ciphertext in data is not base64.
+	if normalize.Unstructured(u) != nil {
+		return found, errors.New("it " + cause + "; add that")
+	}
+	b.proposed.Warnings = append(b.proposed.Warnings, fmt.Sprintf("%s %s, so Flux applies the ciphertext", object.IDOf(u), cause))
 	return found, nil
 }
 
@@ -154,10 +151,10 @@ func manifests(k *Kustomization, text []byte, built *render.Built, noted map[obj
 	objects, err := utils.ReadObjects(bytes.NewReader(text))
 	if err == nil {
 		utils.SetCommonMetadata(objects, k.OwnerLabels(), nil)
-		err = normalize.UnstructuredList(objects)
+		err = normalize.UnstructuredList(list.Where(objects, func(u *unstructured.Unstructured) bool { return !noted[object.IDOf(u)].opaque }))
 	}
 	if err != nil {
-		return nil, errors.New("the built objects cannot be read; see Flux's own status")
+		return nil, errors.New("a built object does not fit its kind, as when a number stands where text belongs; see Flux's own status")
 	}
 	if common := k.Spec.CommonMetadata; common != nil {
 		utils.SetCommonMetadata(objects, common.Labels, common.Annotations)
@@ -166,7 +163,7 @@ func manifests(k *Kustomization, text []byte, built *render.Built, noted map[obj
 	for i, u := range objects {
 		id := object.IDOf(u)
 		utils.RemoveCABundleFromCRD(u)
-		if noted[id].encrypted {
+		if noted[id].opaque {
 			all[i] = object.Opaque(id, u.GroupVersionKind().Version).WithMeta(object.Meta{Labels: u.GetLabels(), Annotations: u.GetAnnotations()})
 		} else if all[i], err = object.NewManifest(u, built.Origin(id), secrecy.OfManifest(u, noted[id].sensitive)); err != nil {
 			return nil, err

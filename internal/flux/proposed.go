@@ -21,10 +21,12 @@ import (
 type Proposed struct {
 	// Manifests are opaque where they cannot be decrypted.
 	Manifests []*object.Manifest
-	// Public has each sensitive object as it was before decryption and substitution, if that is known.
+	// Public has each sensitive object without what decryption and secret variables put there, if that is known.
 	Public map[object.ID]map[string]any
 	// IsApplied is set if Flux has last applied just this.
 	IsApplied bool
+	// Undefined names a variable that has no value for each object that uses one.
+	Undefined, Warnings []string
 }
 
 // Propose builds the Kustomization in root, which it leaves as it was.
@@ -32,10 +34,13 @@ func (k *Kustomization) Propose(ctx context.Context, root string, in Inputs) (Pr
 	if info, err := os.Stat(filepath.Join(root, k.path())); err != nil || !info.IsDir() {
 		return Proposed{}, errors.New("spec.path " + k.Spec.Path + " is not a folder of the source")
 	}
-	b := &build{lenient: true, public: map[object.ID]map[string]any{}}
+	proposed := Proposed{Public: map[object.ID]map[string]any{}}
+	b := &build{proposed: &proposed}
 	err := preserving(root, k.path(), func() { b.err = in.secrets.Error(b.run(ctx, k, in, root, false)) })
 	applied, succeeded := k.lastRun()
-	return Proposed{Manifests: b.manifests, Public: b.public, IsApplied: succeeded && applied == b.digest}, errors.Join(err, b.err)
+	proposed.Manifests = b.manifests
+	proposed.IsApplied = succeeded && applied == b.digest
+	return proposed, errors.Join(err, b.err)
 }
 
 // Inventory returns the objects that Flux has applied.
@@ -75,9 +80,16 @@ func Download(ctx context.Context, source *unstructured.Unstructured, dir string
 	return offered.download(ctx, dir, maxSize)
 }
 
-// Trim removes from a checkout what source-controller leaves out of its artifact. ignore and sparse are the source's
-// spec.ignore and spec.sparseCheckout.
-func Trim(root, ignore string, sparse []string) error {
+// CheckOutSparsely removes from a checkout what is in none of the folders, unless there are none.
+func CheckOutSparsely(root string, folders []string) error {
+	return removeFiles(root, func(entry tree.Entry) bool {
+		holdsEntry := func(dir string) bool { return strings.HasPrefix(entry.Path, strings.TrimPrefix(dir, "./")) }
+		return len(folders) > 0 && !slices.ContainsFunc(folders, holdsEntry)
+	})
+}
+
+// DropIgnored removes what source-controller leaves out of its artifact. ignore is the source's spec.ignore.
+func DropIgnored(root, ignore string) error {
 	patterns, err := sourceignore.LoadIgnorePatterns(root, nil)
 	if err != nil {
 		return err
@@ -88,12 +100,27 @@ func Trim(root, ignore string, sparse []string) error {
 	if len(patterns) > 0 {
 		matcher = sourceignore.NewMatcher(append(sourceignore.VCSPatterns(nil), patterns...))
 	}
+	return removeFiles(root, func(entry tree.Entry) bool {
+		return entry.Type()&fs.ModeSymlink != 0 || matcher.Match(strings.Split(entry.Path, "/"), false)
+	})
+}
+
+func removeFiles(root string, unwanted func(tree.Entry) bool) error {
 	return tree.Walk(root, func(entry tree.Entry) error {
-		holdsEntry := func(dir string) bool { return strings.HasPrefix(entry.Path, strings.TrimPrefix(dir, "./")) }
-		checkedOut := len(sparse) == 0 || slices.ContainsFunc(sparse, holdsEntry)
-		if entry.IsDir() || (checkedOut && entry.Type()&fs.ModeSymlink == 0 && !matcher.Match(strings.Split(entry.Path, "/"), false)) {
+		if entry.IsDir() || !unwanted(entry) {
 			return nil
 		}
 		return os.Remove(filepath.Join(root, entry.Path))
 	})
+}
+
+// VariablesFrom returns the objects that the Kustomization takes variables from.
+func (k *Kustomization) VariablesFrom() (ids []object.ID) {
+	if k.Spec.PostBuild == nil {
+		return nil
+	}
+	for _, from := range k.Spec.PostBuild.SubstituteFrom {
+		ids = append(ids, object.ID{Kind: from.Kind, Namespace: k.Namespace, Name: from.Name})
+	}
+	return ids
 }

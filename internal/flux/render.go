@@ -44,6 +44,9 @@ func (r *Render) isOf(k *Kustomization) bool { return r.stamp == k.stamp(r.Unver
 // Ignored returns the JSON pointers that spec.ignore gives for an object.
 func (r *Render) Ignored(manifest *object.Manifest) []string { return r.ignores.For(manifest) }
 
+// Exemption is always "", as spec.ignore has no way to name a whole object.
+func (r *Render) Exemption(*object.Manifest) string { return "" }
+
 // A build that fetches remote bases may fail by chance, and is tried again this often.
 const firstRetry, lastRetry = 2 * time.Second, 5 * time.Minute
 

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/trueup-gitops/trueup/internal/decide"
+	"github.com/trueup-gitops/trueup/internal/gotk"
 	"github.com/trueup-gitops/trueup/internal/owner"
 )
 
@@ -52,6 +53,9 @@ func (k *Kustomization) phase() decide.Verdict {
 
 // Clear applies the write rule, uncached.
 func (g *Guard) Clear(ctx context.Context, intent owner.Intent) (decide.Verdict, error) {
+	if g.AwaitsDelivery(ctx) {
+		return decide.Busy.Because(gotk.Undelivered), nil
+	}
 	k, err := g.Get(ctx)
 	if err != nil {
 		return decide.Verdict{}, err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
@@ -29,6 +30,8 @@ type Guard[T any] struct {
 	// latest has no answer if the object is gone or not known. watched is set while a watch keeps it up to date.
 	latest  cluster.Newest[parsed[T]]
 	watched atomic.Bool
+	// releasedAt is when the object was last seen to come out of a pause with a hold on it, or nil.
+	releasedAt atomic.Pointer[time.Time]
 	// passDue asks trueup for a pass, and runDue asks Flux for a run.
 	passDue, runDue owner.Signal
 }
@@ -108,6 +111,9 @@ func (g *Guard[T]) Remember(u *unstructured.Unstructured) {
 	var seen *parsed[T]
 	if u != nil {
 		seen, _ = g.parsedFrom(u) // Refresh reports an object that cannot be parsed.
+	}
+	if g.latest.Load().isHeldByPause() && !seen.isHeldByPause() {
+		g.releasedAt.Store(new(time.Now()))
 	}
 	g.latest.Store(g.latest.Begin(), seen)
 }

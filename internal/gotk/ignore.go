@@ -1,6 +1,8 @@
 package gotk
 
 import (
+	"slices"
+
 	"github.com/fluxcd/pkg/apis/kustomize"
 	"github.com/fluxcd/pkg/ssa/jsondiff"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -47,4 +49,9 @@ func (rules Ignores) For(manifest *object.Manifest) []string {
 		}
 	}
 	return paths
+}
+
+// Exempts reports whether a rule ignores the whole of an object.
+func (rules Ignores) Exempts(manifest *object.Manifest) bool {
+	return slices.Contains(rules.For(manifest), jsondiff.IgnorePathRoot)
 }

@@ -75,7 +75,11 @@ func setName(name string, managed bool) string {
 
 // Identity implements owner.Owner.
 func (g *Guard) Identity() owner.Identity {
-	return owner.Identity{Name: setName(g.Name, g.managed), Program: "Helm", Selector: view.Selector, View: view, Creates: true}
+	identity := owner.Identity{Name: setName(g.Name, g.managed), Program: "Helm", Selector: view.Selector, View: view, Creates: true}
+	if g.managed {
+		identity.IgnoreField = "the HelmRelease's spec.driftDetection.ignore"
+	}
+	return identity
 }
 
 // placeOf returns where the records are. It is the zero place for a HelmRelease without a history.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/chart"
 	"github.com/trueup-gitops/trueup/internal/field"
+	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/redact"
 	"github.com/trueup-gitops/trueup/internal/render"
@@ -21,6 +22,19 @@ import (
 
 // indexKey finds an object again after Kustomize.
 const indexKey = "trueup.gitops/index"
+
+// postRenderBy post-renders the hooks with the other objects, apart from them, or not at all.
+func (s *Spec) postRenderBy(strategy helmv2.PostRenderStrategy, objects []chart.Object, secrets []string) ([]chart.Object, error) {
+	if strategy == "" || strategy == helmv2.PostRenderStrategyCombined {
+		return s.postRender(objects, secrets)
+	}
+	hooks := list.Where(objects, isHook)
+	objects, err := s.postRender(slices.DeleteFunc(objects, isHook), secrets)
+	if err == nil && strategy == helmv2.PostRenderStrategySeparate && len(hooks) > 0 {
+		hooks, err = s.postRender(hooks, secrets)
+	}
+	return append(objects, hooks...), err
+}
 
 // postRender does to a chart's objects what helm-controller does.
 func (s *Spec) postRender(objects []chart.Object, secrets []string) (_ []chart.Object, err error) {

@@ -43,6 +43,14 @@ type basis struct {
 // Ignored implements desired.Basis.
 func (b *basis) Ignored(manifest *object.Manifest) []string { return b.ignores.For(manifest) }
 
+// Exemption implements desired.Basis.
+func (b *basis) Exemption(manifest *object.Manifest) string {
+	if b.ignores.Exempts(manifest) {
+		return "the HelmRelease's spec.driftDetection.ignore exempts it"
+	}
+	return ""
+}
+
 func (b *basis) revision() string { return fmt.Sprintf("%s.v%d", b.at.name, b.version.number) }
 
 // Current returns the manifest of the version that was last deployed.
@@ -53,6 +61,9 @@ func (g *Guard) Current(ctx context.Context) (owner.Offer, error) {
 	}
 	phase := current.phase(time.Now())
 	offer := owner.Offer{Unguarded: phase.Reason}
+	if r := current.release; r != nil && phase.Status == decide.Busy && time.Since(r.specChangedAt) < specGrace {
+		offer.AskAgainAt = r.specChangedAt.Add(specGrace)
+	}
 	last := current.versions.lastDeployed()
 	// A daemon keeps pauses going through a suspension.
 	if phase.Status == decide.Withdrawn || last.number == 0 || (phase.Halts() && !g.continuous) {

@@ -3,13 +3,17 @@ package helm
 import (
 	"cmp"
 	"slices"
+	"strings"
+	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
 	"github.com/fluxcd/pkg/apis/meta"
 	apimeta "k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/gotk"
+	"github.com/trueup-gitops/trueup/internal/ownership"
 )
 
 var kind = gotk.Kind{GVK: helmv2.GroupVersion.WithKind(helmv2.HelmReleaseKind), Program: "helm-controller", SelectorFlag: "--flux-helmrelease-selector"}
@@ -24,8 +28,26 @@ type release struct {
 	remote, deleting, suspended bool
 	// reconciling is set from the start of a run. stuck is set if helm-controller cannot compare the objects.
 	reconciling, stuck bool
-	secretValues       bool
-	detection          helmv2.DriftDetection
+	// waitsFor is the reason for which it cannot start on the release, or "".
+	waitsFor string
+	// specChangedAt is zero once helm-controller has dealt with the spec, or has been kept from that.
+	specChangedAt time.Time
+	secretValues  bool
+	detection     helmv2.DriftDetection
+}
+
+// beforeReleasing are the reasons for which a run of helm-controller ends before it has looked at the release. The
+// Reconciling condition then stays.
+var beforeReleasing = []string{
+	"SourceNotReady", helmv2.ArtifactFailedReason, helmv2.DependencyNotReadyReason, "ValuesError", "AccessDenied", "ChartMutateError",
+	"RESTClientError", "FactoryError", meta.InvalidCELExpressionReason,
+}
+
+// isKeptFromSpec reports whether a run has ended short of the present spec, and not just because its chart is on the way.
+func (s *Spec) isKeptFromSpec() bool {
+	ready := apimeta.FindStatusCondition(s.Status.Conditions, meta.ReadyCondition)
+	return ready != nil && ready.Status == metav1.ConditionFalse && ready.ObservedGeneration == s.Generation &&
+		!strings.Contains(ready.Message, "latest generation of object has not been reconciled")
 }
 
 func parseRelease(u *unstructured.Unstructured) (*release, error) {
@@ -40,9 +62,15 @@ func parseRelease(u *unstructured.Unstructured) (*release, error) {
 	}
 	if ready := apimeta.FindStatusCondition(hr.Status.Conditions, meta.ReadyCondition); ready != nil {
 		r.stuck = ready.Reason == "StateError"
+		if ready.Status == metav1.ConditionFalse && slices.Contains(beforeReleasing, ready.Reason) {
+			r.waitsFor = ready.Reason
+		}
+	}
+	if observed := hr.Status.ObservedGeneration; observed > 0 && observed != hr.Generation && !hr.isKeptFromSpec() {
+		r.specChangedAt = ownership.LastEdited(u)
 	}
 	if reconciling := apimeta.FindStatusCondition(hr.Status.Conditions, meta.ReconcilingCondition); reconciling != nil {
-		r.reconciling = reconciling.Reason == meta.ProgressingReason && !r.stuck
+		r.reconciling = reconciling.Reason == meta.ProgressingReason && !r.stuck && r.waitsFor == ""
 	}
 	// Long names are shortened, so the release's name cannot be derived from the spec.
 	if latest := hr.Status.History.Latest(); latest != nil {

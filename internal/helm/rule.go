@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	helmv2 "github.com/fluxcd/helm-controller/api/v2"
@@ -19,6 +18,9 @@ import (
 
 // abandonedAfter is when a pending version is taken for one whose Helm has died. Helm's own timeout is 5 minutes.
 const abandonedAfter = time.Hour
+
+// specGrace is how long helm-controller has to start on a new spec, which may bring the fix for an edit.
+const specGrace = 30 * time.Second
 
 // state is all that says whether a release may be written to.
 type state struct {
@@ -38,6 +40,8 @@ func (s state) phase(now time.Time) decide.Verdict {
 	switch {
 	case r != nil && r.reconciling && (r.version == 0 || newest.number == 0):
 		return decide.Busy.Because("Helm is installing the release")
+	case newest.number == 0 && r != nil && r.waitsFor != "":
+		return decide.Withdrawn.Because("the release is not installed (" + r.waitsFor + ")")
 	case newest.number == 0, newest.status == uninstalled:
 		return decide.Withdrawn.Because("the release is not installed")
 	case newest.status == uninstalling:
@@ -52,6 +56,8 @@ func (s state) phase(now time.Time) decide.Verdict {
 		return decide.Busy.Because(fmt.Sprintf("helm-controller has yet to record version %d", newest.number))
 	case r != nil && r.version != newest.number:
 		return decide.Blocked.Because(fmt.Sprintf("helm-controller does not know of version %d", newest.number))
+	case r != nil && now.Sub(r.specChangedAt) < specGrace:
+		return decide.Busy.Because("helm-controller has not deployed the HelmRelease's latest spec yet")
 	case r != nil && r.detection.GetMode() == helmv2.DriftDetectionWarn:
 		return decide.ReportOnly.Because("the HelmRelease has driftDetection.mode: warn")
 	}
@@ -91,6 +97,9 @@ func (s state) clear(loaded *basis, creates bool, now time.Time) decide.Verdict 
 // Clear applies the write rule, uncached.
 func (g *Guard) Clear(ctx context.Context, intent owner.Intent) (decide.Verdict, error) {
 	loaded, _ := intent.Snapshot.Basis.(*basis) // The guard made the snapshot.
+	if g.AwaitsDelivery(ctx) {
+		return decide.Busy.Because(gotk.Undelivered), nil
+	}
 	current := state{managed: g.managed}
 	var reading errgroup.Group
 	reading.Go(func() (err error) {
@@ -130,28 +139,31 @@ func (g *Guard) trustsRecord(loaded *basis, intent owner.Intent) bool {
 	return record.StandsAt(m) && loaded.namespace == loaded.at.namespace
 }
 
-// StillWants reports whether Helm has not begun to drop an object that trueup has just created.
-func (g *Guard) StillWants(ctx context.Context, intent owner.Intent) (bool, error) {
+// Wants returns the manifest that Helm's newest version has for an object that trueup has just created.
+func (g *Guard) Wants(ctx context.Context, intent owner.Intent) (*object.Manifest, error) {
 	loaded, _ := intent.Snapshot.Basis.(*basis) // The guard made the snapshot.
 	planner := intent.Snapshot.Planner
 	all, err := loaded.at.versions(ctx, planner.Cluster)
 	switch newest := all.newest(); {
 	case err != nil:
-		return false, err
+		return nil, err
 	case newest.number == 0, newest.status == uninstalling, newest.status == uninstalled:
-		return false, nil
+		return nil, nil
 	case newest.stamp == loaded.version.stamp:
-		return true, nil
+		return intent.Manifest, nil
 	}
 	// If the new version has it too, Helm may be waiting for it.
 	next, err := readRecord(ctx, planner.Cluster, loaded.at.secret(all.newest().number))
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	manifests, err := next.manifests(loaded.at.name, true)
 	id := intent.Manifest.ID
-	return slices.ContainsFunc(manifests, func(m *object.Manifest) bool {
+	for _, m := range manifests {
 		samePlace := id.Namespace == "" || m.Namespace == id.Namespace || (m.Namespace == "" && next.Namespace == id.Namespace)
-		return m.GroupKind() == id.GroupKind() && m.Name == id.Name && samePlace
-	}), err
+		if m.GroupKind() == id.GroupKind() && m.Name == id.Name && samePlace {
+			return m, nil
+		}
+	}
+	return nil, err
 }

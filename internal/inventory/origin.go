@@ -57,7 +57,9 @@ type Origin struct {
 	Path   string `json:"path,omitempty"`
 	Commit string `json:"commit,omitempty"`
 	// ReleaseName is set for a chart, which names its objects after that.
-	ReleaseName string `json:"releaseName,omitempty"`
+	ReleaseName  string `json:"releaseName,omitempty"`
+	Chart        string `json:"chart,omitempty"`
+	ChartVersion string `json:"chartVersion,omitempty"`
 }
 
 // Former is an earlier origin, and how many objects the set had then.

@@ -18,3 +18,20 @@ func Succeeds(id, former ID) bool {
 	formerStem, wasGenerated := Stem(former)
 	return generated && wasGenerated && stem == formerStem
 }
+
+// NamingOpaque returns the objects that name a generated object whose content is unknown. Its true name is unknown
+// too, as that ends in a hash of the content.
+func NamingOpaque(manifests []*Manifest) map[ID]ID {
+	naming := map[ID]ID{}
+	for _, opaque := range manifests {
+		if _, generated := Stem(opaque.ID); !generated || !opaque.IsOpaque() {
+			continue
+		}
+		for _, m := range manifests {
+			if !m.IsOpaque() && m.Mentions(opaque.Name) {
+				naming[m.ID] = opaque.ID
+			}
+		}
+	}
+	return naming
+}

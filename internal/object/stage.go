@@ -16,6 +16,7 @@ var (
 	Secret        = schema.GroupKind{Kind: "Secret"}
 	ConfigMap     = schema.GroupKind{Kind: "ConfigMap"}
 	Claim         = schema.GroupKind{Kind: "PersistentVolumeClaim"}
+	Volume        = schema.GroupKind{Kind: "PersistentVolume"}
 	StatefulSet   = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
 	Service       = schema.GroupKind{Kind: "Service"}
 	Namespace     = schema.GroupKind{Kind: "Namespace"}
@@ -31,7 +32,7 @@ var (
 
 // HoldsData reports whether deleting an object of this kind takes data or other objects with it.
 func HoldsData(kind schema.GroupKind) bool {
-	return kind == Namespace || kind == CRD || kind == Claim || kind == schema.GroupKind{Kind: "PersistentVolume"}
+	return kind == Namespace || kind == CRD || kind == Claim || kind == Volume
 }
 
 // RunsOnce reports whether an object of this kind runs to an end, and runs again only by being created again.

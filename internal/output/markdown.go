@@ -53,7 +53,7 @@ func markdown(reports []reconcile.Report) string {
 	if len(sum.Errors) > 0 && len(sum.Summary) == 0 {
 		title = "failed"
 	}
-	fmt.Fprintf(&out, "### trueup: %s\n\n%s\n\n", title, codeSpan(subject(sum)))
+	fmt.Fprintf(&out, "### trueup: %s\n\n%s\n\n", title, heading(sum))
 	writeTable(&out, reports)
 	var sections [topics][]*piece
 	for t, findings := range newReview(reports).findings {
@@ -73,6 +73,29 @@ func markdown(reports []reconcile.Report) string {
 		fmt.Fprintf(&out, "Left out to fit a comment: %s. `--output json` has everything.\n", strings.Join(cuts, ", "))
 	}
 	return out.String()
+}
+
+// heading names the commit and the chart's versions, which tell a reviewer more than a digest.
+func heading(report reconcile.Report) string {
+	revision := shortRevision(report.Revision)
+	switch {
+	case report.Commit != "":
+		revision = report.Commit[:min(len(report.Commit), 7)]
+	case report.Chart != "" && !strings.Contains(report.Revision, "sha1:"):
+		revision = ""
+	}
+	text := codeSpan(strings.TrimSuffix(report.Name+" at "+revision, " at "))
+	if report.Chart != "" {
+		text += ", chart " + codeSpan(chartOf(report))
+	}
+	return text
+}
+
+func chartOf(report reconcile.Report) string {
+	if report.FormerChartVersion == "" || report.FormerChartVersion == report.ChartVersion {
+		return report.Chart + " " + report.ChartVersion
+	}
+	return report.Chart + " " + report.FormerChartVersion + " → " + report.ChartVersion
 }
 
 func (f finding) piece(namesSet bool) *piece {
@@ -114,20 +137,32 @@ func writeTable(out *strings.Builder, reports []reconcile.Report) {
 	out.WriteString("\n")
 }
 
+// bulky is the size of details that get room only after those of CRDs.
+const bulky = 2000
+
 // fit keeps what matters most. No section takes more than half of the room that is left, until all have had their turn.
-// CRDs get only what remains then.
+// Then come the CRDs, and last the bulky details of the folded sections.
 func fit(sections [topics][]*piece, room int) {
-	for _, pieces := range sections[:definitionsTopic] {
-		room -= keep(pieces, room/2)
+	largest := func(t int) int {
+		if topic(t) > hooksTopic && topic(t) != definitionsTopic {
+			return bulky
+		}
+		return maxMarkdown
+	}
+	for t, pieces := range sections[:definitionsTopic] {
+		room -= keep(pieces, room/2, largest(t))
+	}
+	for t, pieces := range sections {
+		room -= keep(pieces, room, largest(t))
 	}
 	for _, pieces := range sections {
-		room -= keep(pieces, room)
+		room -= keep(pieces, room, maxMarkdown)
 	}
 }
 
 // keep keeps more of a section, and returns how much room that takes. Short details come first, so that one large
 // value does not crowd out many small changes.
-func keep(pieces []*piece, room int) (used int) {
+func keep(pieces []*piece, room, largestDetails int) (used int) {
 	take := func(kept *bool, size int) {
 		if !*kept && used+size <= room {
 			*kept = true
@@ -138,7 +173,7 @@ func keep(pieces []*piece, room int) (used int) {
 		take(&p.hasHead, len(p.set)+len(p.head))
 	}
 	for _, p := range slices.SortedStableFunc(slices.Values(pieces), func(a, b *piece) int { return len(a.details) - len(b.details) }) {
-		if p.hasHead {
+		if p.hasHead && len(p.details) <= largestDetails {
 			take(&p.hasDetails, len(p.details))
 		}
 	}

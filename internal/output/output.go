@@ -13,7 +13,7 @@ import (
 	"github.com/trueup-gitops/trueup/reconcile"
 )
 
-// Printer writes reports in one format: "text", "json" or "markdown".
+// Printer writes reports in one format: "text", "json", "markdown" or "none".
 type Printer struct {
 	Out    io.Writer
 	Format string
@@ -26,6 +26,7 @@ type Printer struct {
 func (p Printer) Print(reports ...reconcile.Report) error {
 	out := bufio.NewWriter(p.Out) // It keeps the first error for Flush.
 	switch p.Format {
+	case "none":
 	case "json":
 		for _, report := range reports {
 			if err := writeJSON(out, report); err != nil {
@@ -71,7 +72,10 @@ func writeJSON(out *bufio.Writer, report reconcile.Report) error {
 
 // printLines writes a command's report, which in any format but JSON is lines.
 func (p Printer) printLines(report any, command string, lines []line) error {
-	if p.Format == "json" {
+	switch p.Format {
+	case "none":
+		return nil
+	case "json":
 		return json.NewEncoder(redact.Escaping{Out: p.Out}).Encode(report)
 	}
 	var text strings.Builder

@@ -91,3 +91,23 @@ func TestCommentCutsWhatMattersLeast(t *testing.T) {
 		t.Fatal(markdown)
 	}
 }
+
+func TestCommentKeepsTheFieldsOfCRDsBeforeDashboards(t *testing.T) {
+	versions := func(description string, fields ...string) []any {
+		properties := map[string]any{}
+		for _, name := range fields {
+			properties[name] = map[string]any{"description": description, "type": "object", "properties": map[string]any{"inner": map[string]any{}}}
+		}
+		return []any{map[string]any{"name": "v1", "schema": map[string]any{"openAPIV3Schema": map[string]any{"properties": properties}}}}
+	}
+	crd := configured("widgets", drift.Field{Path: ".spec.versions", Change: "replace", Live: versions("old words", "kept", "gone"), Desired: versions("new words", "kept", "added")})
+	crd.Kind = "CustomResourceDefinition"
+	report := reconcile.Report{Objects: []reconcile.Object{crd}}
+	for i := range 60 {
+		report.Objects = append(report.Objects, configured(fmt.Sprint("board", i), drift.Field{Path: ".data.a", Change: "add", Desired: strings.Repeat(strings.Repeat("panel ", 10)+"\n", 50)}))
+	}
+	markdown := printed(t, "markdown", report)
+	if !strings.Contains(markdown, "widgets configured\n+     v1.added\n-     v1.gone\n```") || !strings.Contains(markdown, "Left out to fit a comment: Other objects") {
+		t.Fatal(markdown[len(markdown)-1000:])
+	}
+}

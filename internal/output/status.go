@@ -25,7 +25,10 @@ func (p Printer) PrintStatus(report status.Report, detailed bool) error {
 	}
 	lines := table(rows)
 	if len(report.Sets) == 0 {
-		lines = []line{newLine(plain, "No set that trueup deploys was found.")}
+		lines = nil
+		if len(report.Guarded) == 0 {
+			lines = []line{newLine(plain, "No set that trueup deploys was found, and none that it guards.")}
+		}
 		if slices.ContainsFunc(report.Unseen, func(unseen scan.Unseen) bool { return unseen.Resource == "secrets" }) {
 			lines = []line{newLine(changed, "The sets that trueup deploys cannot be seen: their inventories are Secrets.")}
 		}
@@ -41,9 +44,12 @@ func (p Printer) PrintStatus(report status.Report, detailed bool) error {
 			lines = append(lines, setDetails(set, now)...)
 		}
 	}
+	lines = appendSection(lines, "Guarded beside Flux and Helm:", guardedLines(report.Guarded, now))
 	if len(report.Pauses) > 0 {
-		lines = append(lines, line{}, newLine(plain, "Beside Flux and Helm:"))
-		lines = append(lines, table(pauseRows(report.Pauses, now))...)
+		lines = appendSection(lines, "Pauses beside Flux and Helm:", table(pauseRows(report.Pauses, now)))
+	}
+	for _, warning := range report.Warnings {
+		lines = append(lines, newLine(changed, "warning: %s", warning))
 	}
 	lines = append(lines, unseenLines(report.Unseen)...)
 	if len(report.Sets) > 0 {
@@ -51,6 +57,52 @@ func (p Printer) PrintStatus(report status.Report, detailed bool) error {
 			"Other drift is as of RECORDED, when a run last had something to note."))
 	}
 	return p.printLines(report, "status", lines)
+}
+
+func appendSection(lines []line, title string, section []line) []line {
+	if len(section) == 0 {
+		return lines
+	}
+	if len(lines) > 0 {
+		lines = append(lines, line{})
+	}
+	return append(append(lines, newLine(plain, "%s", title)), section...)
+}
+
+func guardedLines(sets []status.Guarded, now time.Time) []line {
+	if len(sets) == 0 {
+		return nil
+	}
+	rows := [][]string{{"SET", "REVISION", "OBJECTS", "DRIFTED", "PAUSED", "RECORDED", "STATE"}}
+	var attention []line
+	for _, set := range sets {
+		rows = append(rows, []string{
+			set.Name, shortRevision(set.Revision), fmt.Sprint(set.Objects), fmt.Sprint(set.Drifted), fmt.Sprint(set.Paused), age(set.Recorded, now), stateOf(set),
+		})
+		for _, o := range set.Attention {
+			text := fmt.Sprintf("%s: %s %s", set.Name, o.Name, o.Action)
+			if len(o.Paths) > 0 {
+				text += ": " + object.Few(o.Paths)
+			}
+			if len(o.Managers) > 0 {
+				text += " by " + object.Few(o.Managers)
+			}
+			attention = append(attention, newLine(changed, "%s", text))
+		}
+	}
+	return append(table(rows), attention...)
+}
+
+func stateOf(set status.Guarded) string {
+	switch {
+	case set.Unguarded != "":
+		return "unguarded: " + set.Unguarded
+	case set.Errors > 0:
+		return "errors; see the daemon's log"
+	case set.Unverified != "":
+		return "unverified: " + set.Unverified
+	}
+	return "guarded"
 }
 
 func table(rows [][]string) (lines []line) {

@@ -110,6 +110,8 @@ type Identity struct {
 	View     live.View
 	// Creates is set if trueup may create an object that is missing.
 	Creates bool
+	// IgnoreField names the owner's own setting for fields that are no drift, or is "".
+	IgnoreField string
 }
 
 // Intent is a correction that trueup is about to make.
@@ -171,8 +173,8 @@ type Delegate interface {
 
 // Dropper is an owner that may drop an object just as trueup creates it again. No precondition can prevent that.
 type Dropper interface {
-	// StillWants is asked after the create, uncached.
-	StillWants(ctx context.Context, intent Intent) (bool, error)
+	// Wants returns the manifest that the owner has for the object now, or nil. It is asked after the create, uncached.
+	Wants(ctx context.Context, intent Intent) (*object.Manifest, error)
 }
 
 // Parent is an owner that is an object itself, which other systems' alerts are about.

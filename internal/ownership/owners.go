@@ -201,6 +201,16 @@ func (owners Owners) Others(self string) []Other {
 	return others
 }
 
+// LastEdited is LastWritten without the writes of the status.
+func LastEdited(u *unstructured.Unstructured) (last time.Time) {
+	for _, entry := range u.GetManagedFields() {
+		if entry.Subresource == "" && entry.Time != nil && entry.Time.After(last) {
+			last = entry.Time.Time
+		}
+	}
+	return last
+}
+
 // LastWritten returns the latest time in the object's managedFields, which have whole seconds.
 func LastWritten(u *unstructured.Unstructured) (last time.Time) {
 	for _, entry := range u.GetManagedFields() {

@@ -60,6 +60,14 @@ func (p *pass) writeReport() {
 		ref, _ := p.set.Engine.Cluster.Ref(id, "") // A kind that is gone has no version.
 		p.report.Add(report.Entry{ID: id, Version: ref.GVK.Version, Action: report.Unchanged, Reason: p.snap.Kept[id]})
 	}
+	p.report.Unverified = p.snap.Unverified.String()
+	for _, m := range p.snap.Unverified.Objects {
+		entry := report.Entry{ID: m.ID, Version: m.Version, Origin: m.Origin, Action: report.Skipped, Reason: "not verified: no key opens it"}
+		if !m.IsOpaque() {
+			entry.Reason = "not verified: it names a generated Secret that no key opens, whose true name is not known"
+		}
+		p.report.Add(entry)
+	}
 }
 
 // whyResting says what is known of a hook or a Job that the pass has not started.

@@ -95,6 +95,10 @@ func (r *Runner) newPass(inForce *desired.InForce, request Request) *pass {
 	p.report = report.New(r.set.Identity.Name, r.set.Settings.DryRun)
 	p.report.Revision = p.snap.Revision
 	p.report.Warnings = slices.Clone(p.snap.Warnings)
+	p.report.Commit = p.snap.Origin.Commit
+	if origin := p.snap.Origin; origin.Chart != "" {
+		p.report.Chart = report.Chart{Name: origin.Chart, Version: origin.ChartVersion, FormerVersion: r.set.Inventory.Revisions().ChartVersion}
+	}
 	return p
 }
 
@@ -116,7 +120,7 @@ func (p *pass) add(snap *desired.Snapshot, manifest *object.Manifest) {
 
 func (p *pass) findStale() {
 	p.stale = list.Where(p.set.Inventory.All(), func(record inventory.Record) bool {
-		return p.byID[record.ID] == nil && p.snap.Kept[record.ID] == ""
+		return p.byID[record.ID] == nil && p.snap.Kept[record.ID] == "" && !p.snap.Unverified.Covers(record.ID)
 	})
 	slices.SortFunc(p.stale, func(a, b inventory.Record) int { return object.Compare(b.ID, a.ID) })
 }

@@ -2,6 +2,7 @@
 package pass
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"sync/atomic"
@@ -87,6 +88,9 @@ func (r *Runner) Pass(ctx context.Context, request Request) (result Result) {
 		result = Result{Report: report.New(s.Identity.Name, s.Settings.DryRun)}
 		result.Report.Fail(crash)
 	}
+	if s.Settings.Strict {
+		result.Report.FailIfUnverified()
+	}
 	if s.Daemon == nil {
 		result.Report.Fail(s.FlushRequests(ctx))
 	} else if s.Daemon.Life().Err() != nil {
@@ -129,7 +133,7 @@ func (r *Runner) passOverCurrent(ctx context.Context, request Request, rendering
 	}
 	result.Report.Fail(offer.Fault)
 	result.Report.Warnings = append(result.Report.Warnings, offer.Warnings...)
-	result.Report.Unverified = offer.Unverified
+	result.Report.Unverified = cmp.Or(offer.Unverified, result.Report.Unverified)
 	result.Report.Unguarded = offer.Unguarded
 	result.NextAt = decide.Earliest(result.NextAt, offer.AskAgainAt)
 	if refused && s.Deploys() {

@@ -3,6 +3,8 @@ package proposal
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -52,7 +54,7 @@ func newLiveObjects(client *cluster.Client) *liveObjects {
 // get returns nil if the object, or its kind, does not exist. The object must not be changed.
 func (l *liveObjects) get(ctx context.Context, id object.ID, version string) (*unstructured.Unstructured, error) {
 	ref, err := l.client.Ref(id, version)
-	if errors.Is(err, cluster.ErrUnknownKind) {
+	if errors.Is(err, cluster.ErrUnknownKind) || id.Name == "" {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
@@ -97,9 +99,10 @@ func (p *preview) before(ctx context.Context, id object.ID) (*unstructured.Unstr
 	return u, p.isSensitive(id), err
 }
 
-// after is a gotk.Reader of the cluster as it would be.
+// after is a gotk.Reader of the cluster as it would be. It has the new objects that Flux does not get to create, too.
 func (p *preview) after(ctx context.Context, id object.ID) (*unstructured.Unstructured, bool, error) {
-	if o := p.defined[id]; o != nil && (o.Deleted || o.Plan != nil || o.Err != nil) {
+	o := p.defined[id]
+	if o != nil && (o.Changes() || ((o.Live == nil || o.lost) && (o.Plan != nil || o.isRefused()))) {
 		return o.after(), p.isSensitive(id), nil
 	}
 	return p.before(ctx, id)
@@ -131,16 +134,14 @@ func (p *preview) secretTexts(u *unstructured.Unstructured) []string {
 	return o.Will.SecretsIn(u)
 }
 
-// after returns the object as the plan leaves it. One that the server refuses is followed as it is written.
+// after returns the object as the plan leaves it.
 func (o *Object) after() *unstructured.Unstructured {
 	switch {
-	case o.Deleted:
+	case o.Deleted():
 		return nil
-	case o.Manifest == nil:
-		return o.Live
 	case o.Live == nil:
 		return o.Manifest.Object()
-	case o.Plan == nil || o.Plan.Action == apply.Recreate:
+	case o.Plan == nil || o.Action() == apply.Recreate:
 		written := o.Manifest.Object()
 		written.Object["status"] = o.Live.Object["status"]
 		return written
@@ -154,4 +155,24 @@ func (o *Object) after() *unstructured.Unstructured {
 		}
 	}
 	return u
+}
+
+// contentAfter returns what counts of these objects as a set's inputs.
+func (p *preview) contentAfter(ctx context.Context, ids ...object.ID) (content []any) {
+	for _, id := range ids {
+		u, _, err := p.after(ctx, id)
+		content = append(content, fmt.Sprint(err), p.defined[id].isRecreated())
+		if u != nil {
+			content = append(content, u.Object["spec"], u.Object["data"])
+		}
+	}
+	return content
+}
+
+// lacksSecret reports whether one of the objects is a Secret that does not exist after the merge.
+func (p *preview) lacksSecret(ctx context.Context, ids []object.ID) bool {
+	return slices.ContainsFunc(ids, func(id object.ID) bool {
+		u, _, _ := p.after(ctx, id)
+		return u == nil && id.GroupKind() == object.Secret
+	})
 }

@@ -32,7 +32,7 @@ func TestFetchFailsForFluxTooOnlyIfTheServerHasNoMatch(t *testing.T) {
 		"named like the error": {"tags matches", "1.x", false},
 	} {
 		f := &folder{dir: t.TempDir()}
-		err := f.fetch(t.Context(), sources.Options{URL: server.URL, Chart: tc.chart, SemVer: tc.version, Auth: map[string]string{}})
+		err := f.fetch(t.Context(), origin{Options: sources.Options{URL: server.URL, Chart: tc.chart, SemVer: tc.version, Auth: map[string]string{}}})
 		if err == nil || errors.As(err, &fluxFault{}) != tc.want {
 			t.Errorf("%s: got %#v; Flux should fail too: %v", name, err, tc.want)
 		}

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/Masterminds/semver/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/flux"
@@ -38,8 +40,8 @@ type folder struct {
 	dir, revision string
 	// commit is that of a checkout, whose revision is a digest of its files.
 	commit string
-	// lacksIncludes is set if Flux's artifact also has files of other sources, by spec.include.
-	lacksIncludes bool
+	// lacks says what Flux's artifact has and the folder does not, or is "".
+	lacks string
 
 	filled sync.Once
 	err    error
@@ -53,6 +55,22 @@ func (f *folder) shortRevision() string {
 		hash = f.commit
 	}
 	return hash[:min(len(hash), 12)]
+}
+
+// fitsTag reports whether a chart's version is the one in its artifact's tag, if that is a version.
+func (f *folder) fitsTag(version string) bool {
+	tag, _, _ := strings.Cut(f.revision, "@")
+	tagged, err := semver.NewVersion(strings.ReplaceAll(tag, "_", "+"))
+	own, ownErr := semver.NewVersion(version)
+	return err != nil || ownErr != nil || tagged.Equal(own)
+}
+
+// blame takes an error in the folder's content for one of Flux's too, unless Flux has more files.
+func (f *folder) blame(err error) error {
+	if f.lacks != "" {
+		return fmt.Errorf("%s: %w", f.lacks, err)
+	}
+	return fluxFault{err}
 }
 
 func (all *folders) close() {
@@ -107,21 +125,40 @@ func (all *folders) isProposed(ctx context.Context, id object.ID) bool {
 	return source != nil && (slices.Contains(all.replaced, id) || slices.Contains(all.addresses, addressOf(source)))
 }
 
+// isNew reports whether a source would have other content after the merge.
+func (all *folders) isNew(ctx context.Context, id object.ID) bool {
+	return slices.ContainsFunc(all.withIncluded(ctx, id), func(id object.ID) bool { return all.isProposed(ctx, id) || all.preview.changes(ctx, id) })
+}
+
+// inputsOf returns all that a source's content depends on.
+func (all *folders) inputsOf(ctx context.Context, id object.ID) []any {
+	return all.preview.contentAfter(ctx, all.withIncluded(ctx, id)...)
+}
+
 // of returns the content that a source would have. askerIsSecret is set if the object that refers to it has a secret.
 func (all *folders) of(ctx context.Context, id object.ID, askerIsSecret bool) (*folder, error) {
 	source, err := all.sourceAfter(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	proposed := all.isProposed(ctx, id)
-	if !proposed && !all.preview.changes(ctx, id) {
+	if !all.isNew(ctx, id) {
 		return all.deployed(ctx, id)
 	}
-	return all.once([]any{id, specOf(source), askerIsSecret && !proposed}, func(f *folder) error {
+	if slices.Contains(all.withIncluded(ctx, id)[1:], id) {
+		return nil, fluxFault{fmt.Errorf("%s includes itself", id)}
+	}
+	proposed := all.isProposed(ctx, id)
+	included := func(id object.ID) (*folder, error) { return all.of(ctx, id, askerIsSecret) }
+	return all.once([]any{id, all.inputsOf(ctx, id), askerIsSecret && !proposed}, func(f *folder) (err error) {
 		if proposed {
-			return all.fillProposed(ctx, f, source)
+			err = all.fillProposed(ctx, f)
+		} else {
+			err = all.fillFromOrigin(ctx, f, source, "", askerIsSecret)
 		}
-		return all.fillFromOrigin(ctx, f, source, "", askerIsSecret)
+		if err != nil {
+			return err
+		}
+		return f.shape(source, included)
 	})
 }
 
@@ -146,30 +183,28 @@ func (all *folders) deployed(ctx context.Context, id object.ID) (*folder, error)
 		if all.download(ctx, f, source) {
 			return nil
 		}
-		return all.fillFromOrigin(ctx, f, source, object.StringAt(source, "status", "artifact", "revision"), false)
+		if err := all.fillFromOrigin(ctx, f, source, object.StringAt(source, "status", "artifact", "revision"), false); err != nil {
+			return errors.New(err.Error()) // Flux has its artifact, whatever the origin says today.
+		}
+		return f.shape(source, func(included object.ID) (*folder, error) {
+			if u, _, _ := all.preview.before(ctx, included); u != nil && len(includesOf(u)) > 0 {
+				return nil, fmt.Errorf("%s includes further sources, and source-controller is out of reach", included)
+			}
+			return all.deployed(ctx, included)
+		})
 	})
 }
 
 func (all *folders) fillFromOrigin(ctx context.Context, f *folder, source *unstructured.Unstructured, revision string, askerIsSecret bool) error {
-	options, err := all.preview.optionsOf(ctx, source, askerIsSecret)
-	if err == nil {
-		err = f.fetch(ctx, pinnedTo(options, source.GetKind(), revision))
-	}
-	if err != nil || source.GetKind() != gitRepository {
+	from, err := all.preview.originOf(ctx, source, askerIsSecret)
+	if err != nil {
 		return err
 	}
-	return f.trim(source)
+	from.Options = pinnedTo(from.Options, source.GetKind(), revision)
+	return f.fetch(ctx, from)
 }
 
-// trim removes from a checkout what source-controller leaves out.
-func (f *folder) trim(source *unstructured.Unstructured) error {
-	included, _, _ := unstructured.NestedSlice(source.Object, "spec", "include")
-	f.lacksIncludes = len(included) > 0
-	sparse, _, _ := unstructured.NestedStringSlice(source.Object, "spec", "sparseCheckout")
-	return flux.Trim(f.dir, object.StringAt(source, "spec", "ignore"), sparse)
-}
-
-func (all *folders) fillProposed(ctx context.Context, f *folder, source *unstructured.Unstructured) (err error) {
+func (all *folders) fillProposed(ctx context.Context, f *folder) (err error) {
 	all.fetching.Lock()
 	defer all.fetching.Unlock()
 	if f.revision, err = all.preview.Source.Fetch(ctx, "", f.dir); err != nil {
@@ -180,7 +215,7 @@ func (all *folders) fillProposed(ctx context.Context, f *folder, source *unstruc
 	}); ok {
 		_, _, f.commit = located.Locate(f.revision)
 	}
-	return f.trim(source)
+	return nil
 }
 
 // ofChart returns a Helm repository's chart. packaged names the HelmChart that has it already, if any.
@@ -190,20 +225,20 @@ func (all *folders) ofChart(ctx context.Context, id object.ID, name, version str
 	if err != nil {
 		return nil, err
 	}
-	return all.once([]any{id, name, version, askerIsSecret}, func(f *folder) error {
+	return all.once([]any{id, specOf(repository), name, version, askerIsSecret}, func(f *folder) error {
 		if packaged.Name != "" {
 			u, _, _ := p.before(ctx, packaged)
 			if u != nil && object.StringAt(u, "status", "artifact", "revision") == version && all.download(ctx, f, u) {
 				return nil
 			}
 		}
-		options, err := p.optionsOf(ctx, repository, askerIsSecret)
+		from, err := p.originOf(ctx, repository, askerIsSecret)
 		if err != nil {
 			return err
 		}
-		options.Chart = name
-		options.SemVer = version
-		return f.fetch(ctx, options)
+		from.Chart = name
+		from.SemVer = version
+		return f.fetch(ctx, from)
 	})
 }
 
@@ -221,8 +256,11 @@ func (all *folders) download(ctx context.Context, f *folder, source *unstructure
 
 const artifactTimeout = 10 * time.Second
 
-func (f *folder) fetch(ctx context.Context, options sources.Options) error {
-	source, err := sources.New(options)
+func (f *folder) fetch(ctx context.Context, from origin) error {
+	source, err := sources.New(from.Options)
+	if oci, ok := source.(interface{ SelectAsFlux(*regexp.Regexp, string) }); ok && from.tags != nil {
+		oci.SelectAsFlux(from.tags, from.layerType)
+	}
 	if err == nil {
 		f.revision, err = source.Fetch(ctx, "", f.dir)
 	}
@@ -230,7 +268,7 @@ func (f *folder) fetch(ctx context.Context, options sources.Options) error {
 		return nil
 	}
 	reworded := errors.New(withoutFlags.Replace(err.Error()))
-	if errors.As(err, new(web.NoMatch)) {
+	if errors.As(err, new(web.NoMatch)) && !from.lacksLogin {
 		return fluxFault{reworded}
 	}
 	return reworded

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -24,36 +25,56 @@ const (
 	helmRepository = "HelmRepository"
 )
 
-// optionsOf says how to fetch a source as the pull request defines it. It uses no credential of the runner. It uses
+// origin is how to fetch a source from its own server.
+type origin struct {
+	sources.Options
+	// tags and layerType are an OCIRepository's semverFilter and layerSelector.
+	tags      *regexp.Regexp
+	layerType string
+	// lacksLogin is set if Flux has credentials that the preview lacks. A server may then deny that something exists.
+	lacksLogin bool
+}
+
+// originOf says how to fetch a source as the pull request defines it. It uses no credential of the runner. It uses
 // a credential of the cluster only for a server that the cluster already sends it to.
-func (p *preview) optionsOf(ctx context.Context, source *unstructured.Unstructured, askerIsSecret bool) (sources.Options, error) {
+func (p *preview) originOf(ctx context.Context, source *unstructured.Unstructured, askerIsSecret bool) (from origin, err error) {
 	id := object.IDOf(source)
-	options := sources.Options{
+	from.Options = sources.Options{
 		URL: object.StringAt(source, "spec", "url"), InsecureRegistry: object.BoolAt(source, "spec", "insecure"),
 		MaxSize: p.MaxSize, Auth: map[string]string{},
 	}
 	server := serverOf(source)
 	if !slices.Contains([]string{gitRepository, ociRepository, helmRepository}, id.Kind) || server == "" {
-		return options, fmt.Errorf("%s can be had only from source-controller, which has no such artifact or is out of reach", id)
+		return from, fmt.Errorf("%s can be had only from source-controller, which has no such artifact or is out of reach", id)
 	}
 	neighbours := p.liveSourcesAt(ctx, server)
 	if len(neighbours) == 0 && (askerIsSecret || p.isSensitive(id)) {
-		return options, fmt.Errorf("%s is not fetched, as its server is new to the cluster, and the request could hold a secret", id)
+		return from, fmt.Errorf("%s is not fetched, as its server is new to the cluster, and the request could hold a secret", id)
 	}
 	for _, key := range []string{"secretRef", "certSecretRef"} {
 		name := object.StringAt(source, "spec", key, "name")
 		sendsIt := func(live *unstructured.Unstructured) bool {
 			return live.GetNamespace() == id.Namespace && object.StringAt(live, "spec", key, "name") == name
 		}
-		if name == "" || !slices.ContainsFunc(neighbours, sendsIt) {
-			continue
-		}
 		// A Secret that cannot be read is no error, as the source may be public.
-		if secret, _, _ := p.before(ctx, object.ID{Kind: object.Secret.Kind, Namespace: id.Namespace, Name: name}); secret != nil {
-			maps.Copy(options.Auth, gotk.Entries(secret))
+		secret, _, _ := p.before(ctx, object.ID{Kind: object.Secret.Kind, Namespace: id.Namespace, Name: name})
+		if secret != nil && slices.ContainsFunc(neighbours, sendsIt) {
+			maps.Copy(from.Auth, gotk.Entries(secret))
+		} else if name != "" {
+			from.lacksLogin = true
 		}
 	}
-	return withRef(options, source), nil
+	hasIdentity := cmp.Or(object.StringAt(source, "spec", "provider"), "generic") != "generic" || object.StringAt(source, "spec", "serviceAccountName") != ""
+	from.lacksLogin = from.lacksLogin || hasIdentity
+	from.Options = withRef(from.Options, source)
+	if id.Kind != ociRepository {
+		return from, nil
+	}
+	from.layerType = object.StringAt(source, "spec", "layerSelector", "mediaType")
+	if from.tags, err = regexp.Compile(object.StringAt(source, "spec", "ref", "semverFilter")); err != nil {
+		return from, fluxFault{fmt.Errorf("%s: spec.ref.semverFilter: %w", id, err)}
+	}
+	return from, nil
 }
 
 // serverOf returns the scheme, host and port of a source, or "" if it has none that Flux would accept.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -29,14 +30,24 @@ type applier struct {
 	ignores gotk.Ignores
 	// leaves says why the controller does not apply an object, or "".
 	leaves func(*Object) string
+	// plan has the server judge an object. It is the planner's apply, unless the controller writes in another way.
+	plan func(context.Context, apply.Request) (*apply.Plan, error)
 }
 
-func (p *preview) newApplier(program string, rules ownership.Rules, namespace, account string) *applier {
+// newApplier returns the applier of a controller, for an object in namespace that names this service account, or none.
+func (p *preview) newApplier(program string, controller gotk.Controller, rules ownership.Rules, namespace, account string) *applier {
 	principal := &apply.Principal{Name: program, TakesIgnored: true, Spares: func(schema.GroupKind) []field.Path { return nil }}
-	return &applier{
-		planner: &apply.Planner{Cluster: p.Cluster, Rules: rules, Principal: principal},
-		user:    gotk.User(namespace, cmp.Or(account, p.DefaultServiceAccount)),
+	planner := &apply.Planner{Cluster: p.Cluster, Rules: rules, Principal: principal}
+	account = cmp.Or(account, p.DefaultServiceAccount, controller.Value("default-service-account"))
+	return &applier{planner: planner, user: gotk.User(namespace, account), plan: planner.Plan}
+}
+
+// checkReference fails if the controller does not let an object refer to a source in another namespace.
+func checkReference(controller gotk.Controller, from, to object.ID) error {
+	if to.Name != "" && to.Namespace != from.Namespace && controller.Has("no-cross-namespace-refs") {
+		return fluxFault{fmt.Errorf("%s is in another namespace, and Flux runs with --no-cross-namespace-refs", to)}
 	}
+	return nil
 }
 
 // objectsOf places manifests in their namespaces.
@@ -77,7 +88,7 @@ func (p *preview) plan(ctx context.Context, set *Set, a *applier) {
 		}
 	}
 	if len(unknown) > 0 {
-		set.Unverified = object.Few(unknown) + " cannot be decrypted or read"
+		set.doubt(object.Few(unknown) + " cannot be decrypted or read")
 	}
 }
 
@@ -115,7 +126,7 @@ func (p *preview) planOne(ctx context.Context, o *Object, a *applier) (err error
 	for attempt := 1; err == nil; attempt++ {
 		request := o.request()
 		request.Ignore.Paths = a.ignores.For(o.Manifest)
-		if o.Plan, err = a.planner.Plan(ctx, request); !errors.Is(err, apply.ErrStale) || attempt == maxAttempts {
+		if o.Plan, err = a.plan(ctx, request); !errors.Is(err, apply.ErrStale) || attempt == maxAttempts {
 			return err
 		}
 		o.Live, err = p.Cluster.Get(ctx, ref)
@@ -126,7 +137,9 @@ func (p *preview) planOne(ctx context.Context, o *Object, a *applier) (err error
 const maxAttempts = 10
 
 func (o *Object) request() apply.Request {
-	return apply.Request{Manifest: o.Manifest, Live: o.Live, Deployment: !o.Unchanged, History: apply.History{Adopt: true}}
+	request := apply.Request{Manifest: o.Manifest, Live: o.Live, Deployment: !o.Unchanged, History: apply.History{Adopt: true}}
+	request.Anew = o.Hook != "" && o.Live != nil
+	return request
 }
 
 // estimate replaces the server's verdict.
@@ -145,9 +158,9 @@ func (p *preview) departed(ctx context.Context, ids []object.ID, manager string,
 		if o.Live, o.Err = p.live.get(ctx, o.ID, ""); o.Live != nil {
 			o.Version = o.Live.GroupVersionKind().Version
 			o.Reason = whyKept(o)
-			o.Deleted = o.Reason == ""
+			o.pruned = o.Reason == ""
 		}
-		if o.Deleted && (o.ID.GroupKind() == object.Namespace || o.ID.GroupKind() == object.CRD) {
+		if o.pruned && (o.ID.GroupKind() == object.Namespace || o.ID.GroupKind() == object.CRD) {
 			o.Warnings = []string{"all the objects that it holds are deleted with it"}
 		}
 		objects[i] = o

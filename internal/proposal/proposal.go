@@ -5,7 +5,6 @@ package proposal
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -13,11 +12,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/flux"
+	"github.com/trueup-gitops/trueup/internal/gotk"
+	"github.com/trueup-gitops/trueup/internal/helm"
 	"github.com/trueup-gitops/trueup/internal/object"
-	"github.com/trueup-gitops/trueup/internal/secrecy"
 	"github.com/trueup-gitops/trueup/sources"
 )
 
@@ -28,7 +27,7 @@ type Config struct {
 	// Source replaces the source of the Kustomizations, which are written namespace/name.
 	Source         sources.Source
 	Kustomizations []string
-	// These three repeat the flags of Flux's own controllers.
+	// These three repeat the flags of Flux's own controllers. The first two are needed only if its Deployments cannot be read.
 	OverrideManagers      []string
 	DefaultServiceAccount string
 	AgeKeyFile            string
@@ -38,105 +37,68 @@ type Config struct {
 	Concurrency int
 }
 
-// Set is what would become of the objects of one Kustomization or HelmRelease.
-type Set struct {
-	Name, Revision string
-	Objects        []*Object
-	// Unverified says what could not be worked out. Fault is set too if Flux itself would fail on that.
-	Unverified string
-	Fault      error
-	Warnings   []string
-	// Secrets are values that may have found their way into a name.
-	Secrets []string
-
-	// inputs is a digest of what the set was worked out from.
-	inputs string
-	// keepsObjects is set if the objects stay as they are, so that the live inventory tells what is nested in the set.
-	keepsObjects bool
-}
-
-// Object is what would become of one object.
-type Object struct {
-	ID      object.ID
-	Version string
-	// Manifest is nil if the object has left its set, and Live if it does not exist.
-	Manifest *object.Manifest
-	Live     *unstructured.Unstructured
-	// Plan is nil if nothing is applied. Reason says why, or why the plan is only an estimate.
-	Plan    *apply.Plan
-	Reason  string
-	Err     error
-	Deleted bool
-	// Unchanged is set if the manifest is the one that was last applied, so that any difference is drift.
-	Unchanged bool
-	// Was is for the live object, and Will for the manifest.
-	Was, Will secrecy.Partial
-	Manager   string
-	// Hook has the events of a hook that would run.
-	Hook     string
-	Warnings []string
-
-	planner *apply.Planner
-}
-
-// Action returns what the plan does to the object's values.
-func (o *Object) Action() apply.Action {
-	if o.Plan == nil || o.Plan.Action == apply.Reassign {
-		return apply.None
-	}
-	return o.Plan.Action
-}
-
-func (o *Object) changes() bool { return o.Deleted || o.Action() != apply.None }
-
 // preview is the state of one call of Foresee.
 type preview struct {
 	Config
-	live    *liveObjects
-	folders *folders
-	slots   chan struct{}
+	// kustomizer and helmer are how Flux's two controllers are run.
+	kustomizer, helmer gotk.Controller
+	live               *liveObjects
+	folders            *folders
+	slots              chan struct{}
 	// sets has each Kustomization and HelmRelease that has been reached, and defined what they would apply or delete.
 	sets    map[object.ID]*Set
 	defined map[object.ID]*Object
+	// selfApplied has the Kustomizations that apply themselves. Their new spec is in force even if they then fail with it.
+	selfApplied map[object.ID]*Object
+	// formerSecrets is by the name of a Kustomization.
+	formerSecrets map[string]formerSecrecy
 
 	listingSources sync.Once
 	liveSources    []*unstructured.Unstructured
 }
 
 // maxRounds bounds the nesting, and Kustomizations that keep changing each other's inputs.
-const maxRounds = 20
+const maxRounds = 60
 
-// Foresee returns the sets that the merge would touch, and those that it leaves as they are.
+// Foresee returns the sets that the merge would touch, and the Kustomizations that it leaves as they are.
 func Foresee(ctx context.Context, config Config) ([]*Set, error) {
 	if err := config.Cluster.Discover(ctx); err != nil {
 		return nil, err
 	}
-	p := &preview{Config: config, live: newLiveObjects(config.Cluster), slots: make(chan struct{}, config.Concurrency), sets: map[object.ID]*Set{}}
-	p.folders = &folders{preview: p, byKey: map[string]*folder{}}
+	p := newPreview(ctx, config)
 	defer p.folders.close()
 	roots, err := p.findRoots(ctx)
 	if err != nil {
 		return nil, err
 	}
-	releases, err := p.followKustomizations(ctx, roots)
-	if err != nil {
+	if err := p.follow(ctx, roots); err != nil {
 		return nil, err
 	}
-	p.noteFormerSecrets(ctx)
-	found := make([]*Set, len(releases))
-	parallel(len(releases), parallelSets, func(i int) { found[i] = p.foreseeRelease(ctx, releases[i]) })
-	for i, set := range found {
-		if set != nil {
-			p.sets[releases[i]] = set
+	p.noteLimits(ctx, roots[0])
+	var sets []*Set
+	for _, set := range p.sorted() {
+		p.noteCaveats(ctx, set)
+		if set.id.GroupKind() == object.Kustomization || !set.isEmpty() {
+			sets = append(sets, set)
 		}
 	}
-	for id, set := range p.sets {
-		p.noteObstacles(ctx, id, set)
-	}
-	p.noteLimits(ctx, roots[0])
-	sets := slices.SortedFunc(maps.Values(p.sets), func(a, b *Set) int { return strings.Compare(a.Name, b.Name) })
-	reconsider(sets)
 	return sets, ctx.Err()
+}
+
+func newPreview(ctx context.Context, config Config) *preview {
+	p := &preview{
+		Config: config, live: newLiveObjects(config.Cluster), slots: make(chan struct{}, config.Concurrency),
+		sets: map[object.ID]*Set{}, selfApplied: map[object.ID]*Object{}, formerSecrets: map[string]formerSecrecy{},
+	}
+	p.folders = &folders{preview: p, byKey: map[string]*folder{}}
+	namespace, _, _ := strings.Cut(config.Kustomizations[0], "/")
+	p.kustomizer = gotk.FindController(ctx, p.Cluster, flux.Manager, namespace)
+	p.helmer = gotk.FindController(ctx, p.Cluster, helm.Manager, namespace)
+	return p
+}
+
+func (p *preview) sorted() []*Set {
+	return slices.SortedFunc(maps.Values(p.sets), func(a, b *Set) int { return strings.Compare(a.Name, b.Name) })
 }
 
 func (p *preview) findRoots(ctx context.Context) (roots []object.ID, err error) {
@@ -153,29 +115,64 @@ func (p *preview) findRoots(ctx context.Context) (roots []object.ID, err error) 
 	return roots, nil
 }
 
-// followKustomizations works out every Kustomization below the roots, and returns the HelmReleases that they have or had.
-// One may define another's variables or source, so each is worked out again until its inputs stay the same.
-func (p *preview) followKustomizations(ctx context.Context, roots []object.ID) (releases []object.ID, err error) {
+// follow works out every set below the roots. One may define another's variables, source or kinds, and Flux tries
+// again what has failed. So each is worked out again until nothing changes any more.
+func (p *preview) follow(ctx context.Context, roots []object.ID) error {
 	for range maxRounds {
-		var reached []object.ID
-		reached, releases = p.reach(ctx, roots)
-		found := make([]*Set, len(reached))
-		parallel(len(reached), parallelSets, func(i int) { found[i] = p.foreseeKustomization(ctx, reached[i]) })
-		unchanged := true
-		for i, id := range reached {
-			unchanged = unchanged && p.sets[id] == found[i]
-			p.sets[id] = found[i]
+		kustomizations, releases := p.reach(ctx, roots)
+		changed := p.foreseeAll(ctx, kustomizations, p.foreseeKustomization)
+		changed = p.settle(ctx) || changed
+		if !changed { // Charts cost the most, so they are rendered last.
+			p.noteFormerSecrets(ctx)
+			changed = p.foreseeAll(ctx, releases, p.foreseeRelease)
 		}
-		if unchanged || ctx.Err() != nil {
-			return releases, ctx.Err()
+		if !changed || ctx.Err() != nil {
+			return ctx.Err()
 		}
 	}
-	return nil, fmt.Errorf("the Kustomizations are nested more than %d deep, or keep changing each other", maxRounds)
+	return errors.New("the Kustomizations are nested too deep, or keep changing each other")
+}
+
+// foreseeAll reports whether any of the sets is other than it was.
+func (p *preview) foreseeAll(ctx context.Context, ids []object.ID, foresee func(context.Context, object.ID) *Set) (changed bool) {
+	found := make([]*Set, len(ids))
+	parallel(len(ids), parallelSets, func(i int) { found[i] = foresee(ctx, ids[i]) })
+	for i, id := range ids {
+		changed = changed || p.sets[id] != found[i]
+		p.sets[id] = found[i]
+	}
+	return changed
+}
+
+// workOut fills a new set in, unless the known one has the same inputs. read gathers those, and foresee does the rest.
+func (p *preview) workOut(ctx context.Context, set *Set, read, foresee func(context.Context) error) *Set {
+	err := read(ctx)
+	if err != nil {
+		set.inputs = err.Error()
+	}
+	known := p.sets[set.id]
+	if known != nil && known.inputs == set.inputs {
+		return known
+	}
+	if err == nil {
+		err = foresee(ctx)
+	}
+	if err != nil {
+		set.giveUp(err)
+	}
+	if err != nil && known != nil && p.selfApplied[set.id] != nil { // What it did under its former spec stands.
+		set.Objects = known.Objects
+		set.keepsObjects = known.keepsObjects
+	}
+	for _, o := range set.Objects {
+		o.set = set
+	}
+	return set
 }
 
 // reach returns what is nested in the roots as far as that is known, and brings defined up to date.
 func (p *preview) reach(ctx context.Context, roots []object.ID) (kustomizations, releases []object.ID) {
-	p.defined = map[object.ID]*Object{}
+	p.defined = maps.Clone(p.selfApplied)
 	kustomizations = slices.Clone(roots)
 	met := map[object.ID]bool{}
 	for _, id := range roots {
@@ -203,9 +200,12 @@ func (p *preview) membersOf(ctx context.Context, id object.ID) (members []object
 		return nil
 	}
 	for _, o := range set.Objects {
-		// What moves to another set is taken to stay, though reconsider warns that it may not.
+		// What moves to another set is defined there.
 		if known := p.defined[o.ID]; known == nil || known.Manifest == nil {
 			p.defined[o.ID] = o
+		}
+		if o.ID == id && o.Manifest != nil && o.Changes() && p.selfApplied[id] == nil {
+			p.selfApplied[id] = new(*o)
 		}
 		members = append(members, o.ID)
 	}
@@ -215,21 +215,4 @@ func (p *preview) membersOf(ctx context.Context, id object.ID) (members []object
 		}
 	}
 	return members
-}
-
-// fluxFault marks an error on which Flux would fail too. Any other error only leaves its set unverified.
-type fluxFault struct{ error }
-
-func (f fluxFault) Unwrap() error { return f.error }
-
-// giveUp ends a set that cannot be worked out.
-func (s *Set) giveUp(err error) *Set {
-	s.Objects = nil
-	s.keepsObjects = true
-	s.Unverified = err.Error()
-	if errors.As(err, &fluxFault{}) {
-		s.Unverified = "Flux would fail on it"
-		s.Fault = err
-	}
-	return s
 }

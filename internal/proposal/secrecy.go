@@ -2,8 +2,10 @@ package proposal
 
 import (
 	"context"
+	"slices"
 	"strings"
 
+	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/flux"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/secrecy"
@@ -25,8 +27,11 @@ type formerSecrecy func(object.ID) secrecy.Partial
 // noteFormerSecrets works out what may be shown of the live values that the merge replaces. The pull request may have
 // moved the object, or dropped the variable or the encryption that made it sensitive.
 func (p *preview) noteFormerSecrets(ctx context.Context) {
-	byOwner := map[string]formerSecrecy{}
-	for _, set := range p.sets {
+	byOwner := p.formerSecrets
+	for id, set := range p.sets {
+		if id.GroupKind() != object.Kustomization {
+			continue
+		}
 		for _, o := range set.Objects {
 			if o.Live == nil || (o.Manifest != nil && o.Plan != nil && len(o.Plan.Changes) == 0) {
 				o.Was = o.Will
@@ -93,4 +98,28 @@ func (p *preview) buildFormer(ctx context.Context, name string) formerSecrecy {
 func hasKey(secrecies map[object.ID]secrecy.Partial, id object.ID) bool {
 	_, has := secrecies[id]
 	return has
+}
+
+// judgeSecrecy works out what may be shown of one of a release's objects. former is the manifest that it was deployed from, or nil.
+func (r *release) judgeSecrecy(o *Object, former *object.Manifest, public map[string]any) {
+	o.Will.Public = public
+	if o.Plan == nil {
+		return
+	}
+	losesSecret := func(change apply.Change) bool { return secrecy.Repeats(change.Before, r.formerSecrets) }
+	o.Was.Secrecy = o.Will.Or(object.Secrecy{Sensitive: r.dropsSecret || slices.ContainsFunc(o.Plan.Changes, losesSecret)})
+	if former != nil {
+		o.Was.Secrecy = o.Was.Or(former.Secrecy)
+	}
+	if r.dropsSecret || public == nil {
+		return
+	}
+	// With the same secrets, a field that none of them makes now was not made by one before.
+	var shown []any
+	for _, change := range o.Plan.Changes {
+		if change.After != nil && o.Will.Shows(change.After) && !losesSecret(change) {
+			shown = append(shown, change.Before)
+		}
+	}
+	o.Was.Public = map[string]any{"": shown}
 }

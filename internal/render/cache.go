@@ -53,7 +53,7 @@ var program = sync.OnceValue(func() string {
 
 // cacheFile returns "" if the build is not to be kept. Variables need what only the files tell.
 func (o Options) cacheFile(dir string) string {
-	if o.Cache.Dir == "" || program() == "" || len(o.Vars) > 0 || o.AllowRemoteBases {
+	if o.Cache.Dir == "" || program() == "" || len(o.Vars) > 0 || o.AllowRemoteBases || o.Keys.PassOver {
 		return ""
 	}
 	return filepath.Join(o.Cache.Dir, "builds", object.Digest([]any{program(), o.Cache.Revision, dir, o.Keys.Any()})+".json.gz")

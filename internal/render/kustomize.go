@@ -35,6 +35,9 @@ func (r *renderer) build(ctx context.Context, dir string, quoting quoting) (*Bui
 		return nil, fmt.Errorf("kustomize build %s: %w", dir, ctx.Err())
 	case err = <-done:
 	}
+	if built.files.unopened != nil && (err != nil || built.files.fault != nil) {
+		return nil, built.files.unopened
+	}
 	if built.files.fault != nil {
 		return nil, built.files.fault
 	}

@@ -121,6 +121,10 @@ func (r *renderer) add(u *unit, content map[string]any, origin string, hidden ob
 		return
 	}
 	decrypted, err := r.Keys.Object(manifest)
+	if r.Keys.PassOver && r.Keys.Leaves(manifest, err) {
+		u.result.Unopened = append(u.result.Unopened, unopened(manifest, origin))
+		return
+	}
 	if err == nil && len(r.Vars) > 0 {
 		secret := hidden.Or(secrecy.OfKind(object.IDOf(manifest))).Sensitive || decrypted
 		err = substitution{vars: r.Vars, quoting: u.quoting, secret: secret}.object(manifest)
@@ -149,6 +153,17 @@ func (r *renderer) add(u *unit, content map[string]any, origin string, hidden ob
 		return
 	}
 	u.result.Manifests = append(u.result.Manifests, frozen)
+}
+
+// unopened returns the manifest of an object that stays encrypted. It has no identity if part of that is encrypted too.
+func unopened(u *unstructured.Unstructured, origin string) *object.Manifest {
+	id := object.IDOf(u)
+	if strings.Contains(u.GetAPIVersion()+id.Kind+id.Namespace+id.Name, "ENC[") {
+		id = object.ID{}
+	}
+	manifest := object.Opaque(id, u.GroupVersionKind().Version)
+	manifest.Origin = origin
+	return manifest
 }
 
 // nameHook gives a hook that has only a generateName a name that lasts as long as its manifest. So a preview can

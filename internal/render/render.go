@@ -38,8 +38,10 @@ type Options struct {
 // Result is what a folder holds.
 type Result struct {
 	Manifests []*object.Manifest
-	Warnings  []string
-	Damage    []object.Damage
+	// Unopened has the objects that no key opens, if the keys may pass over those.
+	Unopened []*object.Manifest
+	Warnings []string
+	Damage   []object.Damage
 	// Inputs is a digest of the files that were read, by name and content.
 	Inputs string
 }
@@ -97,6 +99,7 @@ func Render(ctx context.Context, options Options) (Result, error) {
 	for _, u := range units {
 		digests = append(digests, u.result.Inputs)
 		all.Manifests = append(all.Manifests, u.result.Manifests...)
+		all.Unopened = append(all.Unopened, u.result.Unopened...)
 		all.Warnings = append(all.Warnings, u.result.Warnings...)
 		all.Damage = append(all.Damage, u.result.Damage...)
 		faults = append(faults, u.faults...)

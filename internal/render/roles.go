@@ -55,6 +55,9 @@ func (f *sourceFS) prepare(filePath, name string, data []byte) ([]byte, error) {
 		if data, decrypted, err = f.Keys.File(key, data); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
+		if err := f.Keys.WhyUnopened(key, data); err != nil {
+			f.unopened = fmt.Errorf("%s: %w", name, err)
+		}
 	}
 	if decrypted { // A generator's file is left encrypted without a key, which gives its Secret another name.
 		f.hasDecrypted = true

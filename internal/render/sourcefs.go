@@ -47,6 +47,8 @@ type sourceFS struct {
 	downloads map[string]download
 	// fault is the first error that must fail the build. Kustomize buries such errors, or takes them for a missing file.
 	fault error
+	// unopened says which file was left encrypted. If the build fails, that is the likely cause.
+	unopened error
 }
 
 func newSourceFS(ctx context.Context, r *renderer, quoting quoting) *sourceFS {

@@ -69,6 +69,11 @@ func (e Entry) IsWorthListing() bool {
 	return e.Action != Unchanged || e.Reason != "" || len(e.OtherManagers)+len(e.Ignored)+len(e.Warnings) > 0
 }
 
+func (e Entry) losesData() bool {
+	isVolume := e.GroupKind() == object.Claim || e.GroupKind() == object.Volume
+	return isVolume && e.Hook == "" && (e.Action == Deleted || e.Action == Recreated)
+}
+
 // Failure returns the error of an object that has failed.
 func (e Entry) Failure() string {
 	if e.Origin == "" {

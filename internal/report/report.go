@@ -16,13 +16,17 @@ import (
 
 // Report is what one pass did to one set. reconcile.Report is its public form, and describes the fields.
 type Report struct {
-	Name, Revision                 string
+	Name, Revision, Commit         string
+	Chart                          Chart
 	DryRun                         bool
 	Summary                        map[Action]int
 	Entries                        []Entry
 	Errors, Warnings               []string
 	Unverified, Unguarded, Waiting string
 }
+
+// Chart names the chart of a set that has one. FormerVersion is "" if none is known to be deployed.
+type Chart struct{ Name, Version, FormerVersion string }
 
 // New returns an empty report.
 func New(name string, dryRun bool) Report {
@@ -37,6 +41,9 @@ func (r Report) HasWrites() bool {
 // Add counts an object, and lists it if there is anything to say.
 func (r *Report) Add(entry Entry) {
 	r.Summary[entry.Action]++
+	if entry.losesData() {
+		entry.Warnings = append(slices.Clip(entry.Warnings), "its data is lost, unless the volume's reclaim policy is Retain")
+	}
 	if entry.IsWorthListing() {
 		r.Entries = append(r.Entries, entry)
 	}
@@ -61,6 +68,13 @@ func (r *Report) Fail(err error) {
 		}
 	} else if err != nil && !slices.Contains(r.Errors, err.Error()) {
 		r.Errors = append(r.Errors, err.Error())
+	}
+}
+
+// FailIfUnverified is for --strict. It adds no error to a set that has failed as a whole.
+func (r *Report) FailIfUnverified() {
+	if failedWhole := len(r.Errors) > 0 && len(r.Summary) == 0; r.Unverified != "" && !failedWhole {
+		r.Fail(errors.New("not verified, which --strict refuses: " + r.Unverified))
 	}
 }
 

@@ -12,19 +12,6 @@ import (
 	"github.com/trueup-gitops/trueup/internal/ownership"
 )
 
-// A client that names no manager gets the first word of its User-Agent. So Lens is node-fetch, and a console that
-// calls the API from a browser is Mozilla.
-var (
-	toolPrefixes = []string{"kubectl", "Headlamp", "Freelens"}
-	tools        = []string{"node-fetch", "k9s", "dashboard", "dashboard-api", "Mozilla", "oc", "argocd-server", "curl"}
-)
-
-// isTool reports whether a manager is a tool in a person's hands. more are the prefixes of further ones.
-func isTool(manager string, more []string) bool {
-	return slices.Contains(tools, strings.TrimSuffix(manager, ".exe")) ||
-		slices.ContainsFunc(slices.Concat(toolPrefixes, more), func(prefix string) bool { return strings.HasPrefix(manager, prefix) })
-}
-
 // Deployer is what deploys an object.
 type Deployer struct {
 	object.Claimant
@@ -80,7 +67,7 @@ func (d *Deployer) wrote(o ownership.Owner, meta *metav1.ObjectMeta) bool {
 	if slices.Contains(d.managers, o.Manager) {
 		return true
 	}
-	copied := metav1.GetControllerOfNoCopy(meta) != nil || isTool(o.Manager, nil) || (d.takesOverKubectl && !o.Is(o.Manager))
+	copied := metav1.GetControllerOfNoCopy(meta) != nil || ownership.IsTool(o.Manager, nil) || (d.takesOverKubectl && !o.Is(o.Manager))
 	return d.mark != nil && o.Fields.Has(d.mark) && !copied
 }
 

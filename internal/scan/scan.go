@@ -152,7 +152,7 @@ func (d *Deployer) examine(finding *Finding, meta *metav1.ObjectMeta, options Op
 		write := Write{Manager: o.Manager, Time: o.Time, User: stamp.UserOf(o), Paths: pathsOf(o, own)}
 		switch {
 		case len(write.Paths) == 0:
-		case isTool(o.Manager, options.Tools) && !d.cameBefore(o, own, meta):
+		case ownership.IsTool(o.Manager, options.Tools) && !d.cameBefore(o, own, meta):
 			finding.Edits = withWrite(finding.Edits, write)
 		default:
 			finding.Others = withWrite(finding.Others, write)
@@ -222,7 +222,7 @@ func withWrite(writes []Write, write Write) []Write {
 func makersOf(meta *metav1.ObjectMeta, tools []string) (writes []Write) {
 	madeByTool := false
 	for _, entry := range meta.ManagedFields {
-		if entry.Subresource != "" || entry.Time == nil || !isTool(entry.Manager, tools) {
+		if entry.Subresource != "" || entry.Time == nil || !ownership.IsTool(entry.Manager, tools) {
 			continue
 		}
 		writes = withWrite(writes, Write{Manager: entry.Manager, Time: entry.Time.Time})

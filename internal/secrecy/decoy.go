@@ -12,6 +12,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/redact"
 )
 
 // A decoy is a rendering with another text in the place of each secret. What differs in it depends on a secret, whatever
@@ -29,6 +30,41 @@ func ByDecoy(u, decoy *unstructured.Unstructured) object.Secrecy {
 	}
 	// A checksum is there to restart Pods. Hiding a workload for it would hide its every change.
 	return object.Secrecy{Sensitive: !field.Equal(withoutChecksums(u.Object, ""), withoutChecksums(decoy.Object, ""))}
+}
+
+// PublicPart returns an object with only the values that its decoy has too, and that repeat none of the secrets.
+// It is nil for a Secret.
+func PublicPart(u, decoy *unstructured.Unstructured, secrets []string) map[string]any {
+	if object.IDOf(u).GroupKind() == object.Secret {
+		return nil
+	}
+	public, _ := common(u.Object, decoy.Object, secrets).(map[string]any)
+	return public
+}
+
+func common(node, twin any, secrets []string) any {
+	switch node := node.(type) {
+	case map[string]any:
+		twins, _ := twin.(map[string]any)
+		kept := map[string]any{}
+		for key, child := range node {
+			if other, shared := twins[key]; shared {
+				kept[key] = common(child, other, secrets)
+			}
+		}
+		return kept
+	case []any:
+		twins, _ := twin.([]any)
+		kept := make([]any, min(len(node), len(twins)))
+		for i := range kept {
+			kept[i] = common(node[i], twins[i], secrets)
+		}
+		return kept
+	}
+	if !field.Equal(node, twin) || Repeats(node, secrets) {
+		return redact.Mask
+	}
+	return node
 }
 
 func withoutChecksums(node any, key string) any {

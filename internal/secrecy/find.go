@@ -146,6 +146,11 @@ func repeats(u *unstructured.Unstructured, texts, secrets []string) bool {
 	})
 }
 
+// Repeats reports whether a value has one of the secrets.
+func Repeats(value any, secrets []string) bool {
+	return repeats(&unstructured.Unstructured{}, Texts(value), secrets)
+}
+
 // Texts returns every string below root, and every float64, which is how Helm reads the numbers in values.
 func Texts(root any) (texts []string) {
 	for _, node := range object.Walk(root) {

@@ -40,11 +40,10 @@ func Path(s object.Secrecy, path field.Path) string {
 	return path[:shown].String() + "." + redact.Mask
 }
 
-// Partial says which values of one version of an object may be shown, where the manifest as anybody can read it is known.
-// The zero value hides none.
+// Partial says which values of one version of an object may be shown. The zero value hides none.
 type Partial struct {
 	object.Secrecy
-	// Public is the manifest before decryption and substitution, or nil.
+	// Public has the values that no secret has made, or is nil.
 	Public map[string]any
 }
 

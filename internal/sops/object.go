@@ -3,6 +3,7 @@ package sops
 import (
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -22,7 +23,7 @@ func (k Keys) Object(u *unstructured.Unstructured) (decrypted bool, err error) {
 		return true, k.wholeObject(u)
 	}
 	if hasCiphertext(u.Object) {
-		return false, Error("it has SOPS ciphertext but no sops section to decrypt it with; encrypt the file again")
+		return false, errNoSection
 	}
 	if u.GetKind() != "Secret" {
 		return false, nil
@@ -61,9 +62,34 @@ func (k Keys) wholeObject(u *unstructured.Unstructured) error {
 
 func hasCiphertext(content map[string]any) bool {
 	for _, node := range object.Walk(content) {
-		if text, _ := node.(string); strings.HasPrefix(text, "ENC[AES256_GCM,") {
+		if text, _ := node.(string); strings.HasPrefix(text, ciphertextMark) {
 			return true
 		}
 	}
 	return false
 }
+
+// Leaves reports whether an object stays encrypted for lack of a key. err is what Object returned for it.
+func (k Keys) Leaves(u *unstructured.Unstructured, err error) bool {
+	if strings.EqualFold(u.GetAnnotations()[object.FluxDecryptKey], object.Disabled) {
+		return false
+	}
+	return LacksKey(err) || ((err == nil || errors.Is(err, errNoSection)) && HasCiphertext(u))
+}
+
+// errNoSection is also what becomes of an item of an encrypted list that was passed over.
+const errNoSection = Error("it has SOPS ciphertext but no sops section to decrypt it with; encrypt the file again")
+
+// HasCiphertext reports whether any of an object is still encrypted, a Secret's encoded values included.
+func HasCiphertext(u *unstructured.Unstructured) bool {
+	if u.GetKind() == object.Secret.Kind {
+		for _, value := range object.SecretData(u.Object) {
+			if strings.Contains(value, ciphertextMark) {
+				return true
+			}
+		}
+	}
+	return hasCiphertext(u.Object)
+}
+
+const ciphertextMark = "ENC[AES256_GCM,"

@@ -32,6 +32,8 @@ type Keys struct {
 	identities []age.Identity
 	// Fault is why some could not be read. It matters only if something is encrypted.
 	Fault error
+	// PassOver has File return as it is what no key opens.
+	PassOver bool
 }
 
 // Any reports whether there is a key to try.
@@ -59,13 +61,19 @@ type Error string
 
 func (e Error) Error() string { return string(e) }
 
-const errNoKey = Error("it is encrypted with SOPS; give its age key with --sops-age-key-file")
+const (
+	errNoKey    = Error("it is encrypted with SOPS; give its age key with --sops-age-key-file")
+	errOtherKey = Error("it is encrypted with SOPS, but not for any of the given age keys; other kinds of key are not supported")
+)
+
+// LacksKey reports whether err says that none of the keys opens something.
+func LacksKey(err error) bool { return errors.Is(err, errNoKey) || errors.Is(err, errOtherKey) }
 
 // encryptedAs returns the format of data if SOPS encrypted it.
 func encryptedAs(data []byte) (formats.Format, bool) {
 	has := func(marker string) bool { return bytes.Contains(data, []byte(marker)) }
 	switch {
-	case !has("ENC[AES256_GCM,"):
+	case !has(ciphertextMark):
 	case has(`"mac": "ENC[`), has(`"mac":"ENC[`):
 		return formats.Json, true
 	case has("mac: ENC["):
@@ -76,6 +84,13 @@ func encryptedAs(data []byte) (formats.Format, bool) {
 		return formats.Ini, true
 	}
 	return 0, false
+}
+
+// WhyUnopened returns the error for a file that File has passed over, or nil.
+func (k Keys) WhyUnopened(name string, data []byte) error {
+	k.PassOver = false
+	_, _, err := k.File(name, data)
+	return err
 }
 
 // File decrypts data into the format that name's extension gives. Data that is not encrypted comes back as it is.
@@ -89,6 +104,9 @@ func (k Keys) File(name string, data []byte) (plain []byte, decrypted bool, err 
 		return nil, true, err
 	}
 	plain, err = k.decrypt(text, from, formatOf(name))
+	if k.PassOver && LacksKey(err) {
+		return data, false, nil
+	}
 	return plain, true, err
 }
 
@@ -137,7 +155,7 @@ func (k Keys) decrypt(data []byte, from, to formats.Format) (plain []byte, err e
 	}
 	dataKey, err := tree.Metadata.GetDataKeyWithKeyServices([]keyservice.KeyServiceClient{ageOnly(k)}, sops.DefaultDecryptionOrder)
 	if err != nil {
-		return nil, Error("it is encrypted with SOPS, but not for any of the given age keys; other kinds of key are not supported")
+		return nil, errOtherKey
 	}
 	if _, err := tree.Decrypt(dataKey, aes.NewCipher()); err != nil {
 		return nil, damaged

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,6 +21,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/owner"
+	"github.com/trueup-gitops/trueup/internal/sops"
 )
 
 // Set is the objects of one source. It is a fleet of one.
@@ -99,6 +101,12 @@ func (s *Set) Current(ctx context.Context) (owner.Offer, error) {
 	reading.Wait()
 	if clusterErr != nil {
 		return owner.Offer{Revision: offer.Revision}, errors.Join(offer.Fault, clusterErr)
+	}
+	// Several faults are joined by line breaks, and the others must still be reported.
+	if s.source.SkipEncrypted && sops.LacksKey(offer.Fault) && !strings.Contains(offer.Fault.Error(), "\n") {
+		offer.Unverified = "nothing can be rendered without " + offer.Fault.Error()
+		offer.Fault = nil
+		return offer, nil
 	}
 	if offer.Fault == nil {
 		offer.Snapshot, offer.Fault = s.source.Newest(ctx, discovered)

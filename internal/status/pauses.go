@@ -3,6 +3,7 @@ package status
 import (
 	"cmp"
 	"context"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -34,11 +35,11 @@ type Pause struct {
 	HeldSince time.Time `json:"heldSince,omitzero"`
 }
 
-// findPauses reads the whole cluster's metadata, as the sidecar keeps nothing but annotations.
+// findPauses reads the whole cluster's metadata, as a pause is an annotation that anybody may have set just now.
 func (r *Report) findPauses(ctx context.Context, client *cluster.Client, options Options) error {
 	var mu sync.Mutex
 	unseen, err := scan.Walk(ctx, client, options.Namespace, func(target scan.Target, meta *metav1.ObjectMeta) {
-		if pause, paused := pauseOf(target, meta, r.Time, options.MaxPause); paused {
+		if pause, paused := pauseOf(target, meta, r.Time, options.MaxPause); paused && (options.Name == "" || path.Base(pause.Owner) == options.Name) {
 			mu.Lock()
 			defer mu.Unlock()
 			r.Pauses = append(r.Pauses, pause)

@@ -38,9 +38,11 @@ type Report struct {
 	// Time is when the objects were read.
 	Time time.Time `json:"time"`
 	Sets []Set     `json:"sets"`
-	// Pauses are those beside Flux and Helm.
-	Pauses []Pause       `json:"pauses"`
-	Unseen []scan.Unseen `json:"unseen"`
+	// Guarded and Pauses are the sets and pauses beside Flux and Helm.
+	Guarded  []Guarded     `json:"guarded"`
+	Pauses   []Pause       `json:"pauses"`
+	Unseen   []scan.Unseen `json:"unseen"`
+	Warnings []string      `json:"warnings,omitempty"`
 }
 
 // Set is one set that trueup deploys.
@@ -80,7 +82,7 @@ type Attention struct {
 func Read(ctx context.Context, client *cluster.Client, options Options) (Report, error) {
 	report := Report{
 		APIVersion: object.APIVersion, Kind: "Status", Time: time.Now().UTC().Truncate(time.Second),
-		Sets: []Set{}, Pauses: []Pause{}, Unseen: []scan.Unseen{},
+		Sets: []Set{}, Guarded: []Guarded{}, Pauses: []Pause{}, Unseen: []scan.Unseen{},
 	}
 	if err := client.Discover(ctx); err != nil {
 		return report, err
@@ -91,16 +93,18 @@ func Read(ctx context.Context, client *cluster.Client, options Options) (Report,
 			report.Sets = append(report.Sets, Set{Namespace: u.GetNamespace(), Name: name})
 		}
 	})
+	report.readGuarded(ctx, client, options)
 	switch {
-	case err != nil && options.Name != "":
+	case err != nil && options.Name != "" && len(report.Guarded) == 0:
 		return report, fmt.Errorf("cannot list the inventories, which are Secrets; with rights in one namespace only, name it with -n: %w", err)
 	case err != nil:
 		report.Unseen = append(report.Unseen, scan.UnseenBecause(query.Resource, err))
-	case len(report.Sets) == 0 && options.Name != "":
+	case len(report.Sets)+len(report.Guarded) == 0 && options.Name != "":
 		return report, fmt.Errorf("there is no set named %q; see trueup status", options.Name)
 	}
 	report.readSets(ctx, client, options)
-	if options.Name == "" {
+	err = nil
+	if options.Name == "" || len(report.Guarded) > 0 {
 		err = report.findPauses(ctx, client, options)
 	}
 	slices.SortFunc(report.Unseen, func(a, b scan.Unseen) int { return strings.Compare(a.Resource, b.Resource) })

@@ -1,0 +1,84 @@
+package apply
+
+import (
+	"slices"
+
+	"github.com/trueup-gitops/trueup/internal/field"
+	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/ownership"
+)
+
+// isController reports whether an entry is a program's, as far as can be told: it is no person's, and not the deployer's.
+func (w *planning) isController(o ownership.Owner) bool {
+	return !w.Rules.IsOwn(o) && !w.Rules.Overrides(o) && !ownership.IsTool(o.Manager, nil)
+}
+
+// leftToControllers returns the fields whose value in a chart is only there until an operator or a hook has set it.
+func (w *planning) leftToControllers() []field.Path {
+	var left []field.Path
+	if w.Manifest.GroupKind() == object.ClusterRole && w.source.Object["aggregationRule"] != nil {
+		left = append(left, field.Named("rules"))
+	}
+	for _, owner := range w.owners {
+		if w.Rules.IsOwn(owner) || owner.Subresource != "" {
+			continue
+		}
+		for _, path := range field.Paths(owner.Fields.Leaves()) {
+			wanted, inSource := field.Get(w.source.Object, path)
+			if w.setsFailurePolicy(owner, path) || (inSource && isBlank(wanted) && w.isController(owner)) {
+				left = append(left, path)
+			}
+		}
+	}
+	return left
+}
+
+// isBlank differs from isEmpty in that false and 0 are values that somebody chose.
+func isBlank(value any) bool { return isEmpty(value) && value != false && value != int64(0) }
+
+// setsFailurePolicy recognises the program that closes a webhook once that can answer. It is a controller, or else has
+// injected the webhook's certificate, as a hook that runs kubectl does.
+func (w *planning) setsFailurePolicy(owner ownership.Owner, path field.Path) bool {
+	if w.Manifest.Group != object.AdmissionGroup || len(path) != 3 || !path[2:].Equals(field.Named("failurePolicy")) {
+		return false
+	}
+	policy, _ := field.Get(w.Live.Object, path)
+	injected := owner.Fields.Has(slices.Concat(path[:2], field.Named("clientConfig", bundleKey)))
+	return (w.isController(owner) && (injected || policy == "Fail")) || (injected && policy == "Fail")
+}
+
+// injectorKeys have cert-manager or OpenShift fill in a caBundle whenever it is missing.
+var injectorKeys = []string{
+	"cert-manager.io/inject-ca-from", "cert-manager.io/inject-ca-from-secret", "cert-manager.io/inject-apiserver-ca", "service.beta.openshift.io/inject-cabundle",
+}
+
+// lacksBundle reports whether the manifest has the API server call a server whose certificate something else injects,
+// perhaps only once.
+func (w *planning) lacksBundle() bool {
+	if slices.ContainsFunc(injectorKeys, func(key string) bool { return w.Manifest.Annotations[key] != "" }) {
+		return false
+	}
+	var clients []any
+	add := func(root any, path ...string) {
+		if client, has := field.Get(root, field.Named(path...)); has {
+			clients = append(clients, client)
+		}
+	}
+	switch {
+	case w.Manifest.Group == object.AdmissionGroup:
+		webhooks, _ := w.source.Object["webhooks"].([]any)
+		for _, webhook := range webhooks {
+			add(webhook, "clientConfig")
+		}
+	case w.Manifest.GroupKind() == object.CRD:
+		add(w.source.Object, "spec", "conversion", "webhook", "clientConfig")
+	case w.Manifest.Kind == "APIService" && object.StringAt(w.source, "spec", "service", "name") != "":
+		if !object.BoolAt(w.source, "spec", "insecureSkipTLSVerify") {
+			add(w.source.Object, "spec")
+		}
+	}
+	return slices.ContainsFunc(clients, func(client any) bool {
+		fields, _ := client.(map[string]any)
+		return !isCertificate(bundleAt(fields, field.Named(bundleKey)))
+	})
+}
