@@ -35,6 +35,7 @@ func (p *pinning) landingsOf(base *run, traced map[int]changes) map[int][]landin
 		}
 	}
 	for _, l := range layouts {
+		l.widenToCarriers()
 		slices.SortFunc(l.spans, func(a, b span) int { return cmp.Or(a.start-b.start, a.call-b.call) })
 	}
 	landings := map[int][]landing{}

@@ -245,3 +245,27 @@ func TestExpiryWarnsNearTheEnd(t *testing.T) {
 		}
 	}
 }
+
+// A private key lands in each certificate that it signs, at bytes that differ by chance.
+func TestKeysOfACertificateAndItsIssuerAreNotMistaken(t *testing.T) {
+	chart := func(host string) map[string]string {
+		return map[string]string{
+			"a": host + `{{ $_ := set $ "key" (genPrivateKey "ecdsa") }}{{ $_ := set $ "ca" (genCAWithKey "shop-ca" 36500 (genPrivateKey "ecdsa")) }}` +
+				`{{ $_ := set $ "pair" (genSignedCertWithKey "shop" nil (list "one.example") 36500 $.ca $.key) }}`,
+			"crt": `{{ $.pair.Cert }}`, "key": `{{ $.pair.Key }}`, "trust": `{{ $.ca.Cert | b64enc }}`,
+		}
+	}
+	for round := range *histories {
+		s := &set{T: t}
+		want := s.deploy(chart("one"))
+		if round%2 == 0 {
+			s.record = Record{}
+			s.deploy(chart("one"))
+		}
+		want = maps.Clone(want)
+		want["a"] = "two"
+		if got := s.deploy(chart("two")); !maps.Equal(got, want) {
+			t.Fatalf("round %d: want %q, got %q", round, want, got)
+		}
+	}
+}

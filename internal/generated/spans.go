@@ -132,6 +132,20 @@ type layout struct {
 
 func (l layout) textOf(s span) string { return l.text[s.start:s.end] }
 
+// widenToCarriers gives a value that lands through another, as a key does through its certificate, that one's span.
+// Which of those bytes differ between two runs is chance, and a place must not depend on that.
+func (l layout) widenToCarriers() {
+	for i, s := range l.spans {
+		carries := func(other span) bool { return other.spelling != nil && other.start <= s.start && s.end <= other.end }
+		if s.spelling != nil || s.start == s.end {
+			continue
+		}
+		if at := slices.IndexFunc(l.spans, carries); at >= 0 {
+			l.spans[i].start, l.spans[i].end = l.spans[at].start, l.spans[at].end
+		}
+	}
+}
+
 // masked returns the text before an offset, with one * for each span, or for spans that overlap.
 func (l layout) masked(upTo int) string {
 	var masked strings.Builder
