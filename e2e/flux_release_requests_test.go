@@ -98,7 +98,7 @@ var pullRequestsOfReleases = pullRequests{
 		files{"chart/Chart.yaml": chartYAML("store", "1.0.0", "")}),
 	"a release's Kustomization is renamed": plainly(releaseTree(plainShop, inGit("1.0.0", dataClaim)), files{"cluster/web.yaml": kustomization("site", "path: ./web,")}, "its data"),
 	"a misspelt field": plainly(releaseTree(plainShop, inGit("1.0.0", oldMap)),
-		files{releaseFile: shopWith("chart: {spec: {chart: ./chart, verison: 1.0.0, sourceRef: {kind: GitRepository, name: shop}}}, "+blue, "", "")}, "verison"),
+		files{releaseFile: shopWith("chart: {spec: {chart: ./chart, versions: 1.0.0, sourceRef: {kind: GitRepository, name: shop}}}, "+blue, "", "")}, "versions"),
 	"a template fails": plainly(releaseTree(plainShop, inGit("1.0.0", oldMap)), inGit("2.0.0", `{{ fail "no" }}`)),
 	"values from a ConfigMap change": plainly(releaseTree(shopWith("valuesFrom: [{kind: ConfigMap, name: values}],", "", ""), inGit("1.0.0"), files{"web/v.yaml": configMap("values", "values.yaml: 'size: large'")}),
 		files{"web/v.yaml": configMap("values", "values.yaml: 'size: huge'")}, "takes up the change of ConfigMap/$NS/values later"),

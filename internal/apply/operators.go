@@ -49,7 +49,8 @@ func (w *planning) setsFailurePolicy(owner ownership.Owner, path field.Path) boo
 
 // injectorKeys have cert-manager or OpenShift fill in a caBundle whenever it is missing.
 var injectorKeys = []string{
-	"cert-manager.io/inject-ca-from", "cert-manager.io/inject-ca-from-secret", "cert-manager.io/inject-apiserver-ca", "service.beta.openshift.io/inject-cabundle",
+	"cert-manager.io/inject-ca-from", "cert-manager.io/inject-ca-from-secret", "cert-manager.io/inject-apiserver-ca",
+	"service.beta.openshift.io/inject-cabundle",
 }
 
 // lacksBundle reports whether the manifest has the API server call a server whose certificate something else injects,

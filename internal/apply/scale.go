@@ -49,7 +49,8 @@ func (w *planning) examineZeroScale(ctx context.Context) error {
 		if err != nil {
 			continue
 		}
-		_, err = w.Cluster.List(ctx, cluster.Query{Ref: cluster.Ref{Resource: resource, Namespace: w.Manifest.Namespace}}, func(u *unstructured.Unstructured, _ cluster.Item) {
+		query := cluster.Query{Ref: cluster.Ref{Resource: resource, Namespace: w.Manifest.Namespace}}
+		_, err = w.Cluster.List(ctx, query, func(u *unstructured.Unstructured, _ cluster.Item) {
 			target := cmp.Or(object.StringAt(u, "spec", "scaleTargetRef", "kind"), "Deployment") + "/" + object.StringAt(u, "spec", "scaleTargetRef", "name")
 			switch {
 			case target != w.Manifest.Kind+"/"+w.Manifest.Name:
@@ -87,7 +88,8 @@ func (w *planning) isScaledByAController() bool {
 	if w.Principal == nil || !w.Principal.Tolerant {
 		return false
 	}
-	return w.zero.byScaler || slices.ContainsFunc(w.owners.At(replicasPath), func(o ownership.Owner) bool { return o.Subresource == "scale" && w.isController(o) })
+	isScaler := func(o ownership.Owner) bool { return o.Subresource == "scale" && w.isController(o) }
+	return w.zero.byScaler || slices.ContainsFunc(w.owners.At(replicasPath), isScaler)
 }
 
 // noteZeroScale is for a plan that changes nothing. It says so if the workload stays at zero with its autoscaler off.

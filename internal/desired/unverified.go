@@ -26,7 +26,7 @@ func (u Unverified) String() string {
 	names := slices.Clone(u.Nameless)
 	for _, m := range u.Objects {
 		if m.IsOpaque() {
-			names = append(names, m.ID.String())
+			names = append(names, m.String())
 		}
 	}
 	if len(names) == 0 {

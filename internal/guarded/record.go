@@ -72,7 +72,7 @@ func SetOf(r report.Report) Set {
 		if len(s.Attention) == maxListed || !slices.Contains([]report.Action{report.Drifted, report.Paused, report.Failed}, entry.Action) {
 			continue
 		}
-		o := Object{Name: entry.ID.String(), Action: entry.Action}
+		o := Object{Name: entry.String(), Action: entry.Action}
 		for _, f := range entry.Fields[:min(len(entry.Fields), maxPaths)] {
 			o.Paths = append(o.Paths, redact.Shorten(f.Path, maxReason))
 			if f.Manager != "" && !slices.Contains(o.Managers, f.Manager) {

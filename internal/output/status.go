@@ -77,7 +77,8 @@ func guardedLines(sets []status.Guarded, now time.Time) []line {
 	var attention []line
 	for _, set := range sets {
 		rows = append(rows, []string{
-			set.Name, shortRevision(set.Revision), fmt.Sprint(set.Objects), fmt.Sprint(set.Drifted), fmt.Sprint(set.Paused), age(set.Recorded, now), stateOf(set),
+			set.Name, shortRevision(set.Revision), fmt.Sprint(set.Objects), fmt.Sprint(set.Drifted), fmt.Sprint(set.Paused),
+			age(set.Recorded, now), stateOf(set),
 		})
 		for _, o := range set.Attention {
 			text := fmt.Sprintf("%s: %s %s", set.Name, o.Name, o.Action)
