@@ -73,7 +73,7 @@ func (r *runbook) types(words ...string) string {
 func (w *world) values(address, path string) (stop func() []string) {
 	w.Helper()
 	resource, name := w.at(address)
-	watch := must(resource.Watch(w.Context(), metav1.ListOptions{FieldSelector: "metadata.name=" + name}))(w.T)
+	watch := must(resource.Watch(w.Context(), metav1.ListOptions{FieldSelector: "metadata.name=" + name, ResourceVersion: "0"}))(w.T)
 	var seen []string
 	done := make(chan struct{})
 	go func() {
@@ -170,4 +170,5 @@ func TestFixThatIsMergedDuringAPauseIsNeverReverted(t *testing.T) {
 	if values := seen(); !slices.Equal(values, []string{"8Gi"}) {
 		t.Fatal("the limit was ", values)
 	}
+	throughout(t, "the fix is not said to be overwritten", func() bool { return !hasLine(r.sidecar.output(), "edit overwritten", "8Gi") })
 }

@@ -96,7 +96,7 @@ func (st *Step) noteOverwritten() {
 		owned := slices.ContainsFunc(st.seen.Others, func(other ownership.Other) bool {
 			return slices.ContainsFunc(other.Paths, func(path string) bool { return strings.HasPrefix(f.Path, path) })
 		})
-		return f.Manager != "" && f.Change == string(field.OpReplace) && !differs && (!owned || newSecret)
+		return f.Manager != "" && f.Change == string(field.OpReplace) && !differs && (!owned || newSecret) && !st.hasTakenUp(f)
 	})
 	if len(overwritten) > 0 {
 		st.logFields("edit overwritten by a deployment", "deploy", overwritten, before.RestorePatch)
@@ -104,6 +104,19 @@ func (st *Step) noteOverwritten() {
 	if len(overwritten) > 0 || !st.Changes() {
 		st.state.left = nil
 	}
+}
+
+// hasTakenUp reports whether the manifest has come to have an edit's value, as it does when a fix is merged.
+func (st *Step) hasTakenUp(edit drift.Field) bool {
+	pattern, err := field.ParsePattern(edit.Path)
+	if err != nil {
+		return false
+	}
+	desired := st.manifest.Object().Object
+	return slices.ContainsFunc(pattern.Resolve(desired, nil), func(path field.Path) bool {
+		value, _ := field.Get(desired, path)
+		return field.Equal(value, edit.Live)
+	})
 }
 
 func (st *Step) announceFight(began bool) {
