@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"net/http"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -112,7 +113,10 @@ func TestAdviceOnAControllersFieldIsARuleThatWorks(t *testing.T) {
 		h.upgrade(openWebhook("$NS"))
 		h.edit("operator", "ValidatingWebhookConfiguration/$NS", `[{op: replace, path: /webhooks/0/timeoutSeconds, value: 9}]`)
 		advice := h.once().exits(1).neverSays("--override-manager").did(reconcile.Drifted, "ValidatingWebhookConfiguration/$NS").Reason
-		rule := advice[strings.Index(advice, "{") : strings.LastIndex(advice, "}")+1]
+		rule := regexp.MustCompile(`\{.*\}`).FindString(advice)
+		if rule == "" {
+			h.Fatal("the advice has no rule: ", advice)
+		}
 		if h.get(shopRelease) == nil {
 			h.once(h.rules("ignore: [" + rule + "]")).exits(0)
 			return
