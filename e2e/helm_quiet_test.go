@@ -58,6 +58,28 @@ func TestScaleToZeroIsLeftOnlyToWhatCanMakeIt(t *testing.T) {
 	}
 }
 
+func TestScaleUpFromZeroIsLeftToTheAutoscaler(t *testing.T) {
+	h := besideHelmCLI(newWorld(t), true)
+	h.upgrade(deployment("woken", "replicas: 1,", ""), deployment("plain", "replicas: 1,", ""))
+	h.scaledObject("woken", "")
+	for _, replicas := range []string{"0", "1", "4"} {
+		h.kubectl("scale", "--replicas="+replicas, "deployment/woken", "deployment/plain")
+	}
+	h.once().exits(0)
+	h.expect("Deployment/woken", "spec replicas", "4")
+	h.expect("Deployment/plain", "spec replicas", "1")
+}
+
+func TestEmptySelectorOrRuleListIsNoBlank(t *testing.T) {
+	h := besideHelmCLI(newWorld(t), true)
+	h.upgrade(manifest("NetworkPolicy", "deny", "spec: {podSelector: {}}"), manifest("Role", "none", "rules: []"))
+	h.edit("script", "NetworkPolicy/deny", `{spec: {podSelector: {matchLabels: {app: none}}}}`)
+	h.edit("script", "Role/none", `{rules: [{apiGroups: ["*"], resources: ["*"], verbs: ["*"]}]}`)
+	r := h.once().exits(1)
+	r.did(reconcile.Drifted, "NetworkPolicy/deny")
+	r.did(reconcile.Drifted, "Role/none")
+}
+
 func TestScaleByADesktopToolIsDrift(t *testing.T) {
 	h := besideHelmCLI(newWorld(t), true)
 	h.upgrade(deployment("web", "replicas: 2,", ""))

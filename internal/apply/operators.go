@@ -24,8 +24,7 @@ func (w *planning) leftToControllers() []field.Path {
 			continue
 		}
 		for _, path := range field.Paths(owner.Fields.Leaves()) {
-			wanted, inSource := field.Get(w.source.Object, path)
-			if w.setsFailurePolicy(owner, path) || (inSource && isBlank(wanted) && w.isController(owner)) {
+			if w.setsFailurePolicy(owner, path) || (w.fillsBlank(path) && w.isController(owner)) {
 				left = append(left, path)
 			}
 		}
@@ -33,8 +32,14 @@ func (w *planning) leftToControllers() []field.Path {
 	return left
 }
 
-// isBlank differs from isEmpty in that false and 0 are values that somebody chose.
-func isBlank(value any) bool { return isEmpty(value) && value != false && value != int64(0) }
+// fillsBlank reports whether the live object has a text where the manifest leaves one out. An empty list or map is no
+// blank: it is what makes a selector match all, and a role allow nothing.
+func (w *planning) fillsBlank(path field.Path) bool {
+	wanted, inSource := field.Get(w.source.Object, path)
+	live, _ := field.Get(w.Live.Object, path)
+	_, isText := live.(string)
+	return inSource && isText && (wanted == nil || wanted == "")
+}
 
 // setsFailurePolicy recognises the program that closes a webhook once that can answer. It is a controller, or else has
 // injected the webhook's certificate, as a hook that runs kubectl does.

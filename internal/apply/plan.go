@@ -142,7 +142,7 @@ type planning struct {
 	takeover ownership.Takeover
 	// collides is set if the server refuses the manifest without a takeover.
 	collides bool
-	zero     zeroScale
+	scale    unownedScale
 }
 
 // Plan works out what would change, by dry-runs. It writes nothing.
@@ -233,7 +233,7 @@ func (w *planning) planUpdate(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := w.examineZeroScale(ctx); err != nil {
+	if err := w.examineScale(ctx); err != nil {
 		return err
 	}
 	payload := w.prepare()
