@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -171,4 +172,34 @@ func TestFixThatIsMergedDuringAPauseIsNeverReverted(t *testing.T) {
 		t.Fatal("the limit was ", values)
 	}
 	throughout(t, "the fix is not said to be overwritten", func() bool { return !hasLine(r.sidecar.output(), "edit overwritten", "8Gi") })
+}
+
+func TestFixWaitsForAKustomizationThatIsHeldUp(t *testing.T) {
+	f := newMergeWorld(t)
+	f.tree = releaseTree(plainShop, inGit("1.0.0"), files{
+		"cluster/web.yaml": webAt("dependsOn: [{name: infra}],"), "cluster/infra.yaml": kustomization("infra", "path: ./infra,"), "infra/i.yaml": configMap("i", ""),
+	})
+	f.merge(pullRequest{}, nil)
+	r := f.runbook()
+	r.types("annotate helmrelease")
+	f.await(shopRelease, holdPath, "disabled")
+	f.edit("kubectl-edit", "ConfigMap/shop", "{data: {size: large}}")
+	f.edit("flux", "Kustomization/infra", "{spec: {suspend: true}}")
+	f.publishFiles(f.expanded(changed(f.tree, files{"notes.txt": "x"})))
+	f.awaitFlux(apps)
+	r.types("--overwrite helmrelease")
+	f.await(shopRelease, holdPath, absent)
+	// Flux takes note of the request, though it cannot run.
+	var request string
+	eventually(t, "Flux is asked to run", func() bool {
+		request = f.value("Kustomization/web", requestedPath)
+		return request != absent
+	})
+	f.edit("kustomize-controller", "Kustomization/web", "{status: {lastHandledReconcileAt: '"+request+"'}}", "status")
+	throughout(t, "the fix stands", func() bool {
+		check(t, r.sidecar.command.Process.Signal(syscall.SIGHUP))
+		return f.value("ConfigMap/shop", "data size") == "large"
+	})
+	f.edit("flux", "Kustomization/infra", "{spec: {suspend: false}}")
+	f.await("ConfigMap/shop", "data size", "small")
 }

@@ -30,8 +30,8 @@ type Guard[T any] struct {
 	// latest has no answer if the object is gone or not known. watched is set while a watch keeps it up to date.
 	latest  cluster.Newest[parsed[T]]
 	watched atomic.Bool
-	// releasedAt is when the object was last seen to come out of a pause with a hold on it, or nil.
-	releasedAt atomic.Pointer[time.Time]
+	// released is nil unless the object has come out of a pause with a hold on it, and may still lack a fix.
+	released atomic.Pointer[release]
 	// passDue asks trueup for a pass, and runDue asks Flux for a run.
 	passDue, runDue owner.Signal
 }
@@ -112,8 +112,8 @@ func (g *Guard[T]) Remember(u *unstructured.Unstructured) {
 	if u != nil {
 		seen, _ = g.parsedFrom(u) // Refresh reports an object that cannot be parsed.
 	}
-	if g.latest.Load().isHeldByPause() && !seen.isHeldByPause() {
-		g.releasedAt.Store(new(time.Now()))
+	if last := g.latest.Load(); last.isHeldByPause() && !seen.isHeldByPause() {
+		g.released.Store(&release{at: time.Now(), generation: last.metadata.GetGeneration()})
 	}
 	g.latest.Store(g.latest.Begin(), seen)
 }
