@@ -185,7 +185,11 @@ func (f *mergeWorld) runHelm(release *unstructured.Unstructured) {
 		args = append(args, filepath.Join(dir, spec("chart spec chart")), "--dependency-update")
 	}
 	if name := spec("valuesFrom 0 name"); name != absent {
-		args = append(args, "--values", f.file("from.yaml", f.value("ConfigMap/"+name, "data values.yaml")))
+		values := f.value("ConfigMap/"+name, "data values.yaml")
+		if spec("valuesFrom 0 kind") == "Secret" {
+			values = f.plain(name, "values.yaml")
+		}
+		args = append(args, "--values", f.file("from.yaml", values))
 	}
 	if spec("values") != absent {
 		args = append(args, "--values", f.file("values.yaml", string(must(yaml.JSONToYAML([]byte(spec("values"))))(f.T))))

@@ -90,6 +90,13 @@ var pullRequestsOfKustomizations = pullRequests{
 	"a suspended Kustomization": func(f *mergeWorld) pullRequest {
 		return pullRequest{base: webTree("", nil), change: threeChanges, byHand: func() { f.edit("flux", "Kustomization/web", "{spec: {suspend: true}}") }}
 	},
+	"a dependency is suspended": func(f *mergeWorld) pullRequest {
+		infra := files{"cluster/infra.yaml": kustomization("infra", "path: ./infra,"), "infra/i.yaml": configMap("i", "")}
+		return pullRequest{
+			base: webTree("dependsOn: [{name: infra}],", infra), change: threeChanges,
+			byHand: func() { f.edit("flux", "Kustomization/infra", "{spec: {suspend: true}}") },
+		}
+	},
 	"edits by hand are overwritten": func(f *mergeWorld) pullRequest {
 		return pullRequest{base: webTree("ignore: [{paths: [/data/a], target: {name: b}}],", nil), change: files{"notes.txt": "x"}, byHand: func() {
 			f.edit("kubectl-edit", "ConfigMap/a", "{data: {a: hotfix, added: hotfix}}")

@@ -86,6 +86,15 @@ func failing(upgrade string) func(*mergeWorld) pullRequest {
 }
 
 var pullRequestsOfReleases = pullRequests{
+	"an uninstall between two attempts": plainly(
+		releaseTree(shopWith("", "", "remediation: {retries: 1, remediateLastFailure: false, strategy: uninstall},"), inGit("1.0.0", dataClaim, job("j", "", "1"))),
+		inGit("2.0.0", dataClaim, job("j", "", "2"))),
+	"a HelmRelease outside the tree": func(f *mergeWorld) pullRequest {
+		return pullRequest{base: webTree("", inGit("1.0.0", dataClaim)), change: inGit("2.0.0"), byHand: func() {
+			f.create("test", plainShop)
+			f.merge(pullRequest{}, files{"notes.txt": "x"})
+		}}
+	},
 	"a new release":              plainly(webTree("", nil), both(inGit("1.0.0", dataClaim), files{releaseFile: plainShop})),
 	"values change":              plainly(releaseTree(plainShop, inGit("1.0.0", oldMap)), files{releaseFile: shopWith(blue, "", "")}),
 	"a new version of the chart": plainly(releaseTree(plainShop, inGit("1.0.0", oldMap, keptMap)), inGit("2.0.0", configMap("new", ""), upgradeHook), `"formerChartVersion":"1.0.0"`),

@@ -329,13 +329,13 @@ func TestPreviewSaysWhatWouldKeepFluxFromApplying(t *testing.T) {
 	f.installTree(tree, "web")
 	f.create("test", kustomization("side", "path: ./side,"))
 	for why, change := range map[string]files{
-		"not previewed, though on the same source: $NS/side": nil,
-		"configmap/b deleted":                                {"cluster/source.yaml": source("ref: {branch: main}, sparseCheckout: [cluster, web/kept],")},
-		"gets another URL or ref":                            {"cluster/source.yaml": source("ref: {branch: next},")},
-		"does not see the merge":                             {"cluster/source.yaml": source("ref: {branch: main}, suspend: true,")},
-		"typo, which will not exist":                         {"cluster/web.yaml": kustomization("web", "path: ./web, dependsOn: [{name: typo}],")},
-		"GitRepository/$NS/typo does not ex":                 {"cluster/web.yaml": kustomization("web", "sourceRef: {kind: GitRepository, name: typo},")},
-		"web/b.yaml:1":                                       {"web/b.yaml": "a: ["},
+		"the source or the variables of $NS/side": nil,
+		"configmap/b deleted":                     {"cluster/source.yaml": source("ref: {branch: main}, sparseCheckout: [cluster, web/kept],")},
+		"gets another URL or ref":                 {"cluster/source.yaml": source("ref: {branch: next},")},
+		"does not see the merge":                  {"cluster/source.yaml": source("ref: {branch: main}, suspend: true,")},
+		"typo, which will not exist":              {"cluster/web.yaml": kustomization("web", "path: ./web, dependsOn: [{name: typo}],")},
+		"GitRepository/$NS/typo does not ex":      {"cluster/web.yaml": kustomization("web", "sourceRef: {kind: GitRepository, name: typo},")},
+		"web/b.yaml:1":                            {"web/b.yaml": "a: ["},
 	} {
 		changed := maps.Clone(tree)
 		maps.Copy(changed, change)

@@ -62,8 +62,11 @@ func TestPreviewOfFluxDoubtsWhatItCannotFollow(t *testing.T) {
 	f.installTree(tree, "web")
 	f.propose(changed(tree, threeChanges), "--strict").exits(1)
 	for doubt, change := range map[string]files{
-		"trueup does not know spec.future": {"cluster/web.yaml": webAt("future: true,")},
-		"spec.healthCheckExprs of":         {"cluster/web.yaml": webAt("healthCheckExprs: [{apiVersion: v1, kind: Pod, current: 'true'}],")},
+		"trueup does not know spec.future":                 {"cluster/web.yaml": webAt("future: true,")},
+		"spec.healthCheckExprs of":                         {"cluster/web.yaml": webAt("healthCheckExprs: [{apiVersion: v1, kind: Pod, current: 'true'}],")},
+		"former spec first, which deletes ConfigMap/$NS/b": {"cluster/web.yaml": webAt("suspend: true,"), "web/b.yaml": ""},
+		"gets another URL or ref": {"cluster/source.yaml": manifest("GitRepository", "shop",
+			fmt.Sprintf("spec: {url: %q, interval: 1h, ref: {branch: typo}}", f.repository.url))},
 		"checks the signature": {"web/a.yaml": configMap("a", "a: z"), "cluster/source.yaml": manifest("GitRepository", "shop",
 			fmt.Sprintf("spec: {url: %q, interval: 1h, ref: {branch: main}, verify: {secretRef: {name: keys}}}", f.repository.url))},
 		"Secret/$NS/s cannot be decrypted": {

@@ -58,9 +58,12 @@ func (s *Spec) Action(current *Current, controller gotk.Controller) Action {
 	if current != nil {
 		retry, remediation = s.GetUpgrade().GetRetry(retries), s.GetUpgrade().GetRemediation()
 	}
+	uninstalls := remediation.GetStrategy() == helmv2.UninstallRemediationStrategy
+	// Of the remedies between two attempts only an uninstall after an upgrade lasts, as an installation follows it.
+	uninstallsMidway := uninstalls && current != nil && remediation.GetRetries() != 0
 	switch {
-	case retry != nil || !remediation.MustRemediateLastFailure():
-	case remediation.GetStrategy() == helmv2.UninstallRemediationStrategy:
+	case retry != nil || (!remediation.MustRemediateLastFailure() && !uninstallsMidway):
+	case uninstalls:
 		action.OnFailure = Uninstall
 	default:
 		action.OnFailure = RollBack

@@ -92,6 +92,15 @@ func (c *Current) HasValues(values chart.Values) bool {
 // Values returns the values that the release was made with.
 func (c *Current) Values() map[string]any { return c.record.Values }
 
+// Chart returns the name, the version, the default values and the files of the release's chart.
+func (c *Current) Chart() []any {
+	content := []any{c.ChartName, c.ChartVersion, c.record.Chart.Metadata.AppVersion, c.record.Chart.Values}
+	for _, file := range slices.Concat(c.record.Chart.Templates, c.record.Chart.Files) {
+		content = append(content, string(file.Data))
+	}
+	return content
+}
+
 // HasContent reports whether the release was made with the files of a chart, as far as the record tells. The record
 // has no subcharts.
 func (c *Current) HasContent(other *chart.Chart) bool {

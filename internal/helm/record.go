@@ -42,8 +42,9 @@ type record struct {
 	Chart  struct {
 		Values   map[string]any `json:"values"`
 		Metadata struct {
-			Name    string `json:"name"`
-			Version string `json:"version"`
+			Name       string `json:"name"`
+			Version    string `json:"version"`
+			AppVersion string `json:"appVersion"`
 		} `json:"metadata"`
 		Templates []storedFile `json:"templates"`
 		Files     []storedFile `json:"files"`

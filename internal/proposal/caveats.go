@@ -11,9 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/apply"
-	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/decide"
-	"github.com/trueup-gitops/trueup/internal/flux"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -40,6 +38,7 @@ func (p *preview) noteCaveats(ctx context.Context, set *Set) {
 	}
 	if touched {
 		p.checkFields(ctx, set)
+		p.checkFormerSpec(ctx, set)
 	}
 	if set.isMeantToChange() {
 		p.noteSuspension(ctx, set)
@@ -107,25 +106,4 @@ func pauseOf(u *unstructured.Unstructured) string {
 // isHeld reports whether trueup keeps kustomize-controller off a live object.
 func isHeld(u *unstructured.Unstructured) bool {
 	return live.Sight(u, live.View{}).Owns(object.FluxReconcileKey)
-}
-
-// noteLimits warns, on the set of root, of what the merge would do and the preview does not cover.
-func (p *preview) noteLimits(ctx context.Context, root object.ID) {
-	set := p.sets[root]
-	for _, id := range p.folders.replaced {
-		if source, _, _ := p.after(ctx, id); source != nil && !slices.Contains(p.folders.addresses, addressOf(source)) {
-			set.Warnings = append(set.Warnings, fmt.Sprintf("%s gets another URL or ref; what Flux deploys from there is not previewed", id))
-		}
-	}
-	ref, _ := p.Cluster.Ref(object.ID{Group: root.Group, Kind: root.Kind}, "") // The root is of this kind.
-	var others []string
-	// An account that may not list them gets no warning.
-	_, _ = p.Cluster.List(ctx, cluster.Query{Ref: ref}, func(u *unstructured.Unstructured, _ cluster.Item) {
-		if k, err := flux.Parse(u); err == nil && p.sets[object.IDOf(u)] == nil && p.folders.isProposed(ctx, k.SourceID()) {
-			others = append(others, k.FullName())
-		}
-	})
-	if len(others) > 0 {
-		set.Warnings = append(set.Warnings, "not previewed, though on the same source: "+object.Few(others)+"; name them with --flux-kustomization too")
-	}
 }

@@ -125,15 +125,6 @@ func (p *preview) changes(ctx context.Context, id object.ID) bool {
 	return !field.Equal(before.Object["spec"], after.Object["spec"]) || !field.Equal(before.Object["data"], after.Object["data"])
 }
 
-// secretTexts returns the texts in u's spec that decryption or a secret variable may have put there.
-func (p *preview) secretTexts(u *unstructured.Unstructured) []string {
-	o := p.defined[object.IDOf(u)]
-	if o == nil {
-		return nil
-	}
-	return o.Will.SecretsIn(u)
-}
-
 // after returns the object as the plan leaves it.
 func (o *Object) after() *unstructured.Unstructured {
 	switch {

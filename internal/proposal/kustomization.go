@@ -56,14 +56,18 @@ func (k *kustomization) read(ctx context.Context) error {
 			return err
 		}
 	}
-	err = k.in.ReadVariables(ctx, k.will, k.after, k.secretTexts(after))
+	var inline []string
+	if k.will.Spec.PostBuild != nil && len(k.will.Spec.PostBuild.Substitute) > 0 {
+		inline = k.secrecyAfter(ctx, after).SecretsIn(after)
+	}
+	err = k.in.ReadVariables(ctx, k.will, k.inputsAfter(ctx), inline)
 	if errors.Is(err, gotk.ErrAbsent) && !k.lacksSecret(ctx, k.set.takesFrom) { // A Secret may be made by an operator.
 		return fluxFault{err}
 	} else if err != nil {
 		return err
 	}
-	k.set.Secrets = k.in.Secrets()
-	k.set.inputs = object.Digest([]any{k.in.Digest(), k.contentAfter(ctx, k.id), k.folders.inputsOf(ctx, k.set.source)})
+	k.set.Secrets = slices.Sorted(slices.Values(k.in.Secrets()))
+	k.set.inputs = object.Digest([]any{k.in.Digest(), k.set.Secrets, k.contentAfter(ctx, k.id), k.folders.inputsOf(ctx, k.set.source)})
 	return nil
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/trueup-gitops/trueup/internal/flux"
 	"github.com/trueup-gitops/trueup/internal/gotk"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
@@ -48,6 +49,9 @@ func (p *preview) findObstacles(ctx context.Context, sets []*Set) {
 				continue
 			}
 			find(needed, append(slices.Clip(waiting), set))
+			if p.staysBehind(ctx, needed, set) {
+				set.obstacle, set.isStuck = fmt.Sprintf("it depends on %s, which is suspended and stays at the former revision", id), true
+			}
 			// A HelmRelease goes by its dependency's last result, which may still be the old one.
 			if needed.fails() && (set.id.GroupKind() == object.Kustomization || p.isNew(id)) {
 				set.obstacle, set.isStuck = fmt.Sprintf("it depends on %s, which fails", id), true
@@ -57,6 +61,18 @@ func (p *preview) findObstacles(ctx context.Context, sets []*Set) {
 	for _, set := range sets {
 		find(set, nil)
 	}
+}
+
+// staysBehind reports whether a Kustomization waits in vain for one that it needs to reach their source's new revision.
+func (p *preview) staysBehind(ctx context.Context, needed, waiting *Set) bool {
+	before, _, _ := p.before(ctx, needed.id)
+	after, _, _ := p.after(ctx, needed.id)
+	sharesSource := needed.id.GroupKind() == object.Kustomization && needed.source == waiting.source
+	return sharesSource && isSuspended(before) && isSuspended(after) && p.folders.isNew(ctx, needed.source)
+}
+
+func isSuspended(u *unstructured.Unstructured) bool {
+	return u != nil && object.BoolAt(u, "spec", "suspend")
 }
 
 func (p *preview) isNew(id object.ID) bool { return p.defined[id] != nil && p.defined[id].Live == nil }
@@ -73,7 +89,6 @@ func (p *preview) ownObstacle(ctx context.Context, set *Set) (obstacle string, l
 	}
 	before, _, _ := p.before(ctx, set.source)
 	after, _, _ := p.after(ctx, set.source)
-	isSuspended := func(u *unstructured.Unstructured) bool { return u != nil && object.BoolAt(u, "spec", "suspend") }
 	if isSuspended(before) && isSuspended(after) && p.folders.isProposed(ctx, set.source) {
 		return fmt.Sprintf("%s is suspended, so Flux does not see the merge until it is resumed", set.source), false
 	}
@@ -99,6 +114,52 @@ func (p *preview) runsAfter(ctx context.Context, later, earlier *Set, passed map
 		}
 	}
 	return slices.ContainsFunc(before, func(set *Set) bool { return set == earlier || p.runsAfter(ctx, set, earlier, passed) })
+}
+
+// checkFormerSpec doubts a Kustomization whose spec and files change together, if the former spec would prune anything
+// from the new files. Flux may run it in that state, before its parent has given it the new spec.
+func (p *preview) checkFormerSpec(ctx context.Context, set *Set) {
+	defined := p.defined[set.id]
+	if set.id.GroupKind() != object.Kustomization || defined == nil || defined.Deleted() || p.runsAfter(ctx, set, defined.set, map[*Set]bool{}) {
+		return
+	}
+	before, _, err := p.before(ctx, set.id)
+	was, _ := parsed(before, err, flux.Parse) // The set has reported any error.
+	if was == nil || !was.Spec.Prune || was.Spec.Suspend || !p.changes(ctx, set.id) || !p.folders.isNew(ctx, was.SourceID()) {
+		return
+	}
+	var lost []string
+	for _, id := range p.droppedUnder(ctx, was) {
+		live, _ := p.live.get(ctx, id, "")
+		if o := p.defined[id]; live != nil && was.WhyKept(live) == "" && (o == nil || !o.Deleted()) {
+			lost = append(lost, id.String())
+		}
+	}
+	if len(lost) > 0 {
+		set.doubt("Flux may run the new revision with the former spec first, which deletes " + object.Few(lost) +
+			"; change the spec in an earlier commit than the files")
+	}
+}
+
+// droppedUnder returns the objects that a spec has applied, and does not build from the new revision. A build that
+// fails drops none.
+func (p *preview) droppedUnder(ctx context.Context, was *flux.Kustomization) []object.ID {
+	var in flux.Inputs
+	_ = in.ReadKeys(ctx, was, p.before, p.AgeKeyFile) // What stays encrypted still has a name.
+	from, err := p.folders.of(ctx, was.SourceID(), true)
+	if err != nil || from.lacks != "" || in.ReadVariables(ctx, was, p.before, nil) != nil {
+		return nil
+	}
+	from.Lock()
+	defer from.Unlock()
+	built, err := was.Propose(ctx, from.dir, in)
+	if err != nil {
+		return nil
+	}
+	manifests := byAnyID(built.Manifests)
+	return slices.DeleteFunc(was.Inventory(), func(id object.ID) bool {
+		return manifests[id] != nil || slices.ContainsFunc(built.Manifests, func(m *object.Manifest) bool { return m.IsOpaque() && object.Succeeds(m.ID, id) })
+	})
 }
 
 // followMoves works out what becomes of each object that one set deletes and another applies. A Kustomization spares

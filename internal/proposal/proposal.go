@@ -50,8 +50,9 @@ type preview struct {
 	defined map[object.ID]*Object
 	// selfApplied has the Kustomizations that apply themselves. Their new spec is in force even if they then fail with it.
 	selfApplied map[object.ID]*Object
-	// formerSecrets is by the name of a Kustomization.
-	formerSecrets map[string]formerSecrecy
+	former      formerBuilds
+	// liveReleases has all of the cluster's HelmReleases.
+	liveReleases map[object.ID]*helm.Spec
 
 	listingSources sync.Once
 	liveSources    []*unstructured.Unstructured
@@ -88,7 +89,8 @@ func Foresee(ctx context.Context, config Config) ([]*Set, error) {
 func newPreview(ctx context.Context, config Config) *preview {
 	p := &preview{
 		Config: config, live: newLiveObjects(config.Cluster), slots: make(chan struct{}, config.Concurrency),
-		sets: map[object.ID]*Set{}, selfApplied: map[object.ID]*Object{}, formerSecrets: map[string]formerSecrecy{},
+		sets: map[object.ID]*Set{}, selfApplied: map[object.ID]*Object{},
+		former: formerBuilds{byOwner: map[string]*formerBuild{}}, liveReleases: listReleases(ctx, config.Cluster),
 	}
 	p.folders = &folders{preview: p, byKey: map[string]*folder{}}
 	namespace, _, _ := strings.Cut(config.Kustomizations[0], "/")
@@ -189,6 +191,10 @@ func (p *preview) reach(ctx context.Context, roots []object.ID) (kustomizations,
 			}
 			met[id] = true
 		}
+	}
+	for _, id := range p.releasesOutside(ctx, met) {
+		releases = append(releases, id)
+		met[id] = true
 	}
 	maps.DeleteFunc(p.sets, func(id object.ID, _ *Set) bool { return !met[id] })
 	return kustomizations, releases

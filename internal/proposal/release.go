@@ -15,6 +15,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/helm"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/report"
+	"github.com/trueup-gitops/trueup/internal/secrecy"
 )
 
 // release is the preview of one HelmRelease.
@@ -32,10 +33,9 @@ type release struct {
 	keepsHistory bool
 	// uninstallsAttempt is set if what is uninstalled is the new version, once the upgrade to it has failed.
 	uninstallsAttempt bool
-	// inlineSecrets are those in the HelmRelease itself.
-	inlineSecrets []string
-	// dropsSecret is set if a former secret is no longer among the values. Any live value may then have been made from it.
-	dropsSecret bool
+	// formerValues are those that the HelmRelease gives today. vocabulary is nil until publicWords is called.
+	formerValues map[string]any
+	vocabulary   secrecy.Vocabulary
 }
 
 // foreseeRelease returns an empty set if helm-controller would do nothing. It upgrades only after a change, so it would
@@ -50,14 +50,10 @@ func (r *release) read(ctx context.Context) error {
 	if r.was, err = parsed(before, err, helm.ParseSpec); err != nil {
 		return err
 	}
-	if o := r.defined[r.id]; before != nil && o != nil {
-		r.formerSecrets = o.Was.SecretsIn(before)
-	}
 	after, _, err := r.after(ctx, r.id)
 	if r.will, err = parsed(after, err, helm.ParseSpec); err != nil || r.will == nil {
 		return err
 	}
-	r.inlineSecrets = r.secretTexts(after)
 	if r.wanted, err = r.chartOf(ctx, r.will); err != nil {
 		return err
 	}
@@ -111,8 +107,10 @@ func (r *release) readCurrent(ctx context.Context) (err error) {
 	spec := r.will // It may take over a release that is there.
 	if r.was != nil {
 		spec = r.was
-		former, _ := r.was.Values(ctx, r.before) // If they cannot be read, neither can the new ones.
-		r.formerSecrets = append(r.formerSecrets, former.Secrets...)
+		before, _, _ := r.before(ctx, r.id)                 // It has been read.
+		former, _ := r.was.Values(ctx, r.inputsBefore(ctx)) // If they cannot be read, neither can the new ones.
+		r.formerValues = former.Tree
+		r.formerSecrets = append(r.secrecyOfLive(ctx, before).SecretsIn(before), former.Secrets...)
 	}
 	r.current, err = spec.Current(ctx, r.Cluster, r.formerSecrets)
 	if r.current != nil && r.current.IsUninstalled() {
@@ -128,18 +126,18 @@ func (r *release) values(ctx context.Context, upgrades *helm.Current) (chart.Val
 			r.set.doubt(fmt.Sprintf("%s cannot be decrypted, so its values are taken as they are today", id))
 		}
 	}
-	values, err := r.will.Values(ctx, r.after)
+	values, err := r.will.Values(ctx, r.inputsAfter(ctx))
 	// A Secret that is missing may be made by an operator.
 	mayCome := errors.Is(err, fluxvalues.ErrResourceNotFound) && r.lacksSecret(ctx, r.will.ValuesFrom())
 	if err != nil && !mayCome && !apierror.Is(err, apierror.Denied) && !apierror.MayPass(err) {
 		err = fluxFault{err}
 	}
-	values.Secrets = append(values.Secrets, r.inlineSecrets...)
+	after, _, _ := r.after(ctx, r.id) // It has been read.
+	values.Secrets = append(values.Secrets, r.secrecyAfter(ctx, after).SecretsIn(after)...)
 	if upgrades != nil && r.will.GetUpgrade().PreserveValues {
 		values.Tree = loader.MergeMaps(upgrades.Values(), values.Tree)
 		values.Secrets = append(values.Secrets, r.formerSecrets...)
 	}
-	r.dropsSecret = slices.ContainsFunc(r.formerSecrets, func(secret string) bool { return !slices.Contains(values.Secrets, secret) })
 	return values, err
 }
 

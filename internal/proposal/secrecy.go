@@ -3,10 +3,11 @@ package proposal
 import (
 	"context"
 	"slices"
-	"strings"
 
-	"github.com/trueup-gitops/trueup/internal/apply"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/trueup-gitops/trueup/internal/flux"
+	"github.com/trueup-gitops/trueup/internal/gotk"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/secrecy"
 )
@@ -21,30 +22,44 @@ func secrecyOf(m *object.Manifest, built flux.Proposed) secrecy.Partial {
 	return secrecy.Partial{Secrecy: m.Secrecy, Public: built.Public[m.ID]}
 }
 
-// formerSecrecy returns what may be shown of an object that one Kustomization has deployed. If it is nil, all values are hidden.
-type formerSecrecy func(object.ID) secrecy.Partial
+// judging returns a reader that calls an object sensitive if judge does.
+func judging(read gotk.Reader, judge func(*unstructured.Unstructured) secrecy.Partial) gotk.Reader {
+	return func(ctx context.Context, id object.ID) (*unstructured.Unstructured, bool, error) {
+		u, sensitive, err := read(ctx, id)
+		return u, sensitive || (u != nil && judge(u).Sensitive), err
+	}
+}
+
+// inputsBefore reads variables and values as they are, and inputsAfter as they would be.
+func (p *preview) inputsBefore(ctx context.Context) gotk.Reader {
+	return judging(p.before, func(u *unstructured.Unstructured) secrecy.Partial { return p.secrecyOfLive(ctx, u) })
+}
+
+func (p *preview) inputsAfter(ctx context.Context) gotk.Reader {
+	return judging(p.after, func(u *unstructured.Unstructured) secrecy.Partial { return p.secrecyAfter(ctx, u) })
+}
+
+// secrecyAfter returns what may be shown of an object as it would be.
+func (p *preview) secrecyAfter(ctx context.Context, u *unstructured.Unstructured) secrecy.Partial {
+	if o := p.defined[object.IDOf(u)]; o != nil && o.Manifest != nil && (o.Changes() || o.Live == nil || o.lost) {
+		return o.Will
+	}
+	return p.secrecyOfLive(ctx, u)
+}
 
 // noteFormerSecrets works out what may be shown of the live values that the merge replaces. The pull request may have
 // moved the object, or dropped the variable or the encryption that made it sensitive.
 func (p *preview) noteFormerSecrets(ctx context.Context) {
-	byOwner := p.formerSecrets
 	for id, set := range p.sets {
 		if id.GroupKind() != object.Kustomization {
 			continue
 		}
 		for _, o := range set.Objects {
-			if o.Live == nil || (o.Manifest != nil && o.Plan != nil && len(o.Plan.Changes) == 0) {
+			if o.Live == nil || o.staysAsItIs() {
 				o.Was = o.Will
 				continue
 			}
-			owner := object.Meta{Labels: o.Live.GetLabels()}.Kustomization()
-			if _, known := byOwner[owner]; !known {
-				byOwner[owner] = p.buildFormer(ctx, owner)
-			}
-			o.Was = allHidden
-			if former := byOwner[owner]; former != nil && o.ID.GroupKind() != object.Secret {
-				o.Was = former(o.ID)
-			}
+			o.Was = p.secrecyOfLive(ctx, o.Live)
 			// Where a secret is to go, somebody may have put one by hand.
 			if o.Will.Sensitive && !o.Was.Sensitive {
 				o.Was = o.Will
@@ -53,73 +68,43 @@ func (p *preview) noteFormerSecrets(ctx context.Context) {
 	}
 }
 
-// buildFormer builds what a Kustomization has applied, if that may have had secrets.
-func (p *preview) buildFormer(ctx context.Context, name string) formerSecrecy {
-	open := func(object.ID) secrecy.Partial { return secrecy.Partial{} }
-	namespace, short, owned := strings.Cut(name, "/")
-	if !owned {
-		return open
-	}
-	u, _, err := p.before(ctx, object.ID{Group: object.Kustomization.Group, Kind: object.Kustomization.Kind, Namespace: namespace, Name: short})
-	k, err := parsed(u, err, flux.Parse)
-	var in flux.Inputs
-	if err != nil || k == nil || in.ReadVariables(ctx, k, p.before, p.secretTexts(u)) != nil {
-		return nil
-	}
-	if k.Spec.Decryption == nil && len(in.Secrets()) == 0 {
-		return open
-	}
-	_ = in.ReadKeys(ctx, k, p.before, p.AgeKeyFile) // What stays encrypted is sensitive all the same.
-	from, err := p.folders.deployed(ctx, k.SourceID())
-	if err != nil || from.revision == "" || !strings.HasSuffix(k.Status.LastAppliedRevision, from.revision[strings.LastIndex(from.revision, "@")+1:]) {
-		return nil
-	}
-	from.Lock()
-	defer from.Unlock()
-	built, err := k.Propose(ctx, from.dir, in)
-	if err != nil {
-		return nil
-	}
-	secrecies := map[object.ID]secrecy.Partial{}
-	for _, m := range built.Manifests {
-		secrecies[m.ID] = secrecyOf(m, built)
-		if id := (object.ID{Group: m.Group, Kind: m.Kind, Name: m.Name}); !hasKey(secrecies, id) { // Its kind may have no namespace.
-			secrecies[id] = secrecies[m.ID]
-		}
-	}
-	return func(id object.ID) secrecy.Partial {
-		if !hasKey(secrecies, id) {
-			return allHidden
-		}
-		return secrecies[id]
-	}
-}
-
-func hasKey(secrecies map[object.ID]secrecy.Partial, id object.ID) bool {
-	_, has := secrecies[id]
-	return has
-}
-
 // judgeSecrecy works out what may be shown of one of a release's objects. former is the manifest that it was deployed from, or nil.
+// The former chart cannot be rendered again, as its record lacks the subcharts. So a live value that a secret may have
+// made is shown only if all of its words were there for anybody to read.
 func (r *release) judgeSecrecy(o *Object, former *object.Manifest, public map[string]any) {
 	o.Will.Public = public
 	if o.Plan == nil {
 		return
 	}
-	losesSecret := func(change apply.Change) bool { return secrecy.Repeats(change.Before, r.formerSecrets) }
-	o.Was.Secrecy = o.Will.Or(object.Secrecy{Sensitive: r.dropsSecret || slices.ContainsFunc(o.Plan.Changes, losesSecret)})
+	o.Was.Secrecy = o.Will.Secrecy
 	if former != nil {
 		o.Was.Secrecy = o.Was.Or(former.Secrecy)
 	}
-	if r.dropsSecret || public == nil {
+	mayHaveSecrets := o.Was.Sensitive || (len(r.formerSecrets) > 0 && !o.Manifest.InChartCRDs)
+	if !mayHaveSecrets || len(o.Plan.Changes) == 0 || (o.Will.Sensitive && public == nil) || o.ID.GroupKind() == object.Secret {
 		return
 	}
-	// With the same secrets, a field that none of them makes now was not made by one before.
-	var shown []any
+	shown := []any{}
 	for _, change := range o.Plan.Changes {
-		if change.After != nil && o.Will.Shows(change.After) && !losesSecret(change) {
+		if r.publicWords().Covers(change.Before) && !secrecy.Repeats(change.Before, r.formerSecrets) {
 			shown = append(shown, change.Before)
+		} else {
+			o.Was.Sensitive = true
 		}
 	}
 	o.Was.Public = map[string]any{"": shown}
+}
+
+// publicWords returns those of the former chart, and of the former values that are no secrets.
+func (r *release) publicWords() secrecy.Vocabulary {
+	if r.vocabulary != nil {
+		return r.vocabulary
+	}
+	r.vocabulary = secrecy.Vocabulary{}
+	r.vocabulary.Learn([]any{true, false, r.will.ReleaseName(), r.will.GetReleaseNamespace()}, nil)
+	r.vocabulary.Learn(r.formerValues, slices.Concat(r.formerSecrets, secrecy.Likely(nil, r.formerValues)))
+	if r.current != nil {
+		r.vocabulary.Learn(r.current.Chart(), nil)
+	}
+	return r.vocabulary
 }
