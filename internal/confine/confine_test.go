@@ -35,7 +35,7 @@ var sample = &Work[errand, errand, string, string]{
 				}
 			}
 		case "allocate":
-			e.Value = len(strings.Repeat("x", 1<<30))
+			e.Value = strings.Repeat("x", 256<<20) // It is kept, or it may be collected before the limit is checked.
 			time.Sleep(time.Minute)
 		case "recurse":
 			e.Value = deeper(0)
