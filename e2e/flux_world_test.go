@@ -126,6 +126,8 @@ func installFluxCRDs(t *testing.T, plane *rig.Plane) {
 
 func newFluxWorld(w *world) *fluxWorld {
 	f := &fluxWorld{world: w, repository: w.git()}
+	// A preview follows every source on its URL. A port comes round again, so the URL also has the test's namespace.
+	f.repository.url = w.serve(http.StripPrefix("/"+w.ns, f.repository.handler)).URL + "/" + w.ns + "/shop"
 	w.flags = []string{"--flux-kustomization=$NS/apps", "--override-manager=node-fetch"}
 	w.create("test", manifest("GitRepository", "shop", fmt.Sprintf("spec: {url: %q, interval: 1h, ref: {branch: main}}", f.repository.url)))
 	return f
