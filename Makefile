@@ -38,8 +38,9 @@ soak:
 bench:
 	go run ./e2e/bench $(BENCH)
 
+# The linter caches findings with their paths. Those from another checkout would match none of the exclusions.
 lint:
-	golangci-lint run
+	GOLANGCI_LINT_CACHE=$(CURDIR)/bin/lint-cache golangci-lint run
 
 image:
 	docker build --build-arg VERSION=$(VERSION) --tag $(IMAGE) .
