@@ -1,10 +1,7 @@
 package drift
 
 import (
-	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -17,56 +14,24 @@ import (
 
 // ParseRules reads a DriftRules file. Errors begin with name and the line.
 func ParseRules(name string, data []byte) (*Rules, error) {
-	text, err := document.Text(name, data)
-	if err != nil {
-		return nil, err
-	}
-	var roots []*yaml.Node
-	err = document.Nodes(name, text, func(root *yaml.Node) error {
-		roots = append(roots, root)
-		_, err := document.Value(root) // It refuses duplicate keys and runaway aliases.
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	if len(roots) != 1 {
-		return nil, fmt.Errorf("%s:1: expected one DriftRules document, found %d", name, len(roots))
-	}
 	rules := &Rules{}
-	if err := rules.read(roots[0]); err != nil {
-		return nil, document.InFile(name, err)
+	keys := map[string]document.Reader{"ignore": document.Sequence(rules.readIgnore), "rules": document.Sequence(rules.readRule)}
+	if err := document.ReadKind(name, data, object.APIVersion, "DriftRules", keys); err != nil {
+		return nil, err
 	}
 	return rules, nil
 }
 
-type reader func(*yaml.Node) error
-
-func (r *Rules) read(root *yaml.Node) error {
-	var apiVersion, kind string
-	err := mapping(root, map[string]reader{
-		"apiVersion": scalar(func(text string) error { apiVersion = text; return nil }),
-		"kind":       scalar(func(text string) error { kind = text; return nil }),
-		"metadata":   func(*yaml.Node) error { return nil },
-		"ignore":     sequence(r.readIgnore),
-		"rules":      sequence(r.readRule),
-	})
-	if err == nil && (apiVersion != "trueup.gitops/v1" || kind != "DriftRules") {
-		return document.Errorf(root.Line, "the file must start with apiVersion: trueup.gitops/v1 and kind: DriftRules")
-	}
-	return err
-}
-
 func (r *Rules) readIgnore(node *yaml.Node) error {
 	var ignore ignoreRule
-	err := mapping(node, map[string]reader{
+	err := document.Mapping(node, map[string]document.Reader{
 		"match": ignore.match.read,
-		"paths": sequence(scalar(func(text string) error {
+		"paths": document.Sequence(document.Scalar(func(text string) error {
 			ignore.paths = append(ignore.paths, text)
 			_, err := field.ParsePattern(text)
 			return err
 		})),
-		"managers": sequence(scalar(func(text string) error {
+		"managers": document.Sequence(document.Scalar(func(text string) error {
 			ignore.managers = append(ignore.managers, text)
 			return checkGlob(text)
 		})),
@@ -85,10 +50,10 @@ func (r *Rules) readIgnore(node *yaml.Node) error {
 
 func (r *Rules) readRule(node *yaml.Node) error {
 	next := rule{decision: Decision{Reason: fmt.Sprintf("drift rule %d", len(r.rules)+1)}}
-	err := mapping(node, map[string]reader{
+	err := document.Mapping(node, map[string]document.Reader{
 		"match":  next.match.read,
-		"action": scalar(func(text string) (err error) { next.decision.Action, err = parseAction(text); return err }),
-		"after":  scalar(func(text string) (err error) { next.decision.After, err = parseAfter(text); return err }),
+		"action": document.Scalar(func(text string) (err error) { next.decision.Action, err = parseAction(text); return err }),
+		"after":  document.Scalar(func(text string) (err error) { next.decision.After, err = parseAfter(text); return err }),
 	})
 	switch {
 	case err != nil:
@@ -103,17 +68,17 @@ func (r *Rules) readRule(node *yaml.Node) error {
 }
 
 func (m *match) read(node *yaml.Node) error {
-	into := func(pattern **string) reader {
-		return scalar(func(text string) error { *pattern = &text; return checkGlob(text) })
+	into := func(pattern **string) document.Reader {
+		return document.Scalar(func(text string) error { *pattern = &text; return checkGlob(text) })
 	}
-	return mapping(node, map[string]reader{
+	return document.Mapping(node, map[string]document.Reader{
 		"group": into(&m.group), "namespace": into(&m.namespace), "name": into(&m.name), "manager": into(&m.manager),
-		"kind": scalar(func(text string) error { m.kind = new(strings.ToLower(text)); return checkGlob(text) }),
+		"kind": document.Scalar(func(text string) error { m.kind = new(strings.ToLower(text)); return checkGlob(text) }),
 		"labels": func(node *yaml.Node) error {
 			if node.Kind == yaml.MappingNode {
 				return document.Errorf(node.Line, `labels is a selector in one string, such as "tier=db,env!=dev"`)
 			}
-			return scalar(func(text string) (err error) { m.labels, err = labels.Parse(text); return err })(node)
+			return document.Scalar(func(text string) (err error) { m.labels, err = labels.Parse(text); return err })(node)
 		},
 	})
 }
@@ -123,48 +88,4 @@ func checkGlob(pattern string) error {
 		return fmt.Errorf("%q is not a valid glob", pattern)
 	}
 	return nil
-}
-
-func mapping(node *yaml.Node, readers map[string]reader) error {
-	known := strings.Join(slices.Sorted(maps.Keys(readers)), ", ")
-	if node.Kind != yaml.MappingNode {
-		return document.Errorf(node.Line, "expected a mapping with the keys %s", known)
-	}
-	for _, pair := range document.Pairs(node) {
-		read, ok := readers[pair.Key.Value]
-		if !ok {
-			return document.Errorf(pair.Key.Line, "unknown key %q; the keys here are %s", pair.Key.Value, known)
-		}
-		if err := read(pair.Value); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func sequence(readItem reader) reader {
-	return func(node *yaml.Node) error {
-		if node.Kind != yaml.SequenceNode && node.ShortTag() != "!!null" {
-			return document.Errorf(node.Line, "expected a list")
-		}
-		for _, item := range node.Content {
-			if err := readItem(document.Resolved(item)); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-}
-
-func scalar(accept func(string) error) reader {
-	return func(node *yaml.Node) error {
-		err := errors.New("expected a single value")
-		if node.Kind == yaml.ScalarNode && node.ShortTag() != "!!null" {
-			err = accept(node.Value)
-		}
-		if err != nil {
-			return document.Errorf(node.Line, "%v", err)
-		}
-		return nil
-	}
 }
