@@ -3,10 +3,11 @@ kind: Role
 metadata:
   name: trueup
 rules:
-# To narrow this, list the kinds in the source, and secrets (the inventory), events and leases.
+# To narrow this, list the kinds in the source, secrets (the inventory), events, leases, and pods (the cause of a failure).
+# To write a Role or a RoleBinding takes the rights that it grants, or the verbs escalate and bind.
 - apiGroups: ["*"]
   resources: ["*"]
-  verbs: [get, list, watch, create, update, patch, delete]
+  verbs: ["*"]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

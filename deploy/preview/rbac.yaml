@@ -37,6 +37,13 @@ rules:
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: *verbs
+# Even a dry run of a role or a binding needs the rights that it grants, or these two verbs.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles, rolebindings]
+  verbs: [get, list, create, patch, delete, bind, escalate]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  verbs: [bind]
 # In a Role this covers just the Role's own Namespace.
 - apiGroups: [""]
   resources: [namespaces]
