@@ -40,12 +40,14 @@ linters:
           - github.com/trueup-gitops/trueup/internal/redact$
           - github.com/fluxcd/cli-utils/pkg/kstatus/status$
           - github.com/fluxcd/pkg/ssa$
+          - github.com/google/cel-go
           - go.yaml.in/yaml
           - golang.org/x/text
           - k8s.io/api/
           - k8s.io/apimachinery/
           - k8s.io/client-go/kubernetes/scheme$
           - sigs.k8s.io/structured-merge-diff
+          - sigs.k8s.io/yaml$
         engine:
           files: ['**/internal/engine/*.go']
           deny:

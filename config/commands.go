@@ -28,10 +28,10 @@ var (
 Lists the hand edits on what Flux, Helm, Argo CD and trueup have deployed, in all namespaces unless -n is given.
 It reads only metadata. --override-manager names more tools of people. It exits 1 if there is a hand edit.
 `},
-		"status": {flags: []string{"max-pause"}, takesName: true, usage: `Usage: trueup status [NAME] [flags]
+		"status": {flags: []string{"max-pause", "health-rules"}, takesName: true, usage: `Usage: trueup status [NAME] [flags]
 
 Lists every set with its revision, health, drift and pauses, in all namespaces unless -n is given.
-With a name it adds the objects that need attention, and the last ten deploys.
+With a name it adds the objects that need attention, and the last ten deploys. It exits 2 if it cannot read the inventories.
 `},
 	}
 )

@@ -91,6 +91,7 @@ func (f *flags) applyFlags(s *pflag.FlagSet) {
 	s.BoolVar(&o.Recreate, "recreate", false, "delete and create an object whose immutable field changed")
 	s.BoolVar(&o.Partial, "partial", false, "when the cluster's state refuses some objects, write the others and try those again")
 	s.BoolVar(&o.Wait, "wait", false, "wait until objects are ready and Jobs complete, and prune only then")
+	s.StringVar(&o.HealthRulesFile, "health-rules", "", "`file` with rules in CEL for when a kind is ready, reloaded when it changes")
 	s.DurationVar(&o.Timeout, "timeout", 5*time.Minute, "limit on one pass, waiting included; for a daemon, also on each wait")
 	s.IntVar(&o.Concurrency, "concurrency", 64, "requests in flight")
 }

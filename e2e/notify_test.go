@@ -48,11 +48,7 @@ func TestTeamIsTold(t *testing.T) {
 
 	w.setAvailable(w.get("Deployment/web"), 1)
 	d := w.daemon()
-	w.setAvailable(w.get("Deployment/web"), 0)
-	told("Deployment/" + w.ns + "/web: it is not ready")
-	w.setAvailable(w.get("Deployment/web"), 1)
 	w.edit("kubectl-annotate", "ConfigMap/n0", `{metadata: {annotations: {trueup.gitops/pause: 1h, trueup.gitops/pause-reason: "<!channel> & co"}}}`)
-	told("web: it is ready")
 	told("n0: paused until", "&lt;!channel&gt; &amp; co")
 
 	w.manifests(append(documents, service("bad", "type: h1dden"))...)

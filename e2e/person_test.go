@@ -3,9 +3,13 @@ package e2e
 import (
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/trueup-gitops/trueup/e2e/internal/rig"
 	"github.com/trueup-gitops/trueup/reconcile"
@@ -139,4 +143,45 @@ func TestStampStartsNoFightWithFlux(t *testing.T) {
 	f.daemon()
 	f.runFlux()
 	f.stays("ConfigMap/c", "metadata resourceVersion", version)
+}
+
+func TestPersonWhoPausesAndUndoesIsNamed(t *testing.T) {
+	t.Parallel()
+	plane := stampingPlane(t)
+	check(t, plane.StartControllers(program(t, "kube-controller-manager"), "deployment", "replicaset"))
+	w := worldOn(t, plane)
+	w.kubectl("apply", "-k", "../deploy/edited-by")
+	for _, image := range []string{"good", "bad"} {
+		w.manifests(withImage(image), configMap("c", "a: x"))
+		w.once().exits(0)
+		w.awaitReplicaSet()
+	}
+	eventually(t, "the policy is in force", func() bool {
+		w.as("alice", "annotate", "--overwrite", "configmap/c", "--field-manager=tolerated", "note="+noise(9))
+		return w.value("ConfigMap/c", stampPath) == "alice"
+	})
+	d := w.daemon()
+	w.as("alice", "annotate", "deployment/web", pauseKey+"=1h")
+	w.awaitEvent("web", "Paused")
+	w.expect(web, stampPath, absent) // Nothing is left of her write.
+	w.awaitReplicaSet()
+	w.as("alice", "rollout", "undo", "deployment/web")
+	d.awaitLog("drift detected", `"user":"alice"`)
+	w.awaitEvent("web", "DriftDetected", "last written by alice")
+	w.command("scan").exits(1).says("last used by alice")
+}
+
+func TestStampingPolicyIsShippedForTheStableAPI(t *testing.T) {
+	w := newWorld(t)
+	built := must(os.ReadFile(w.overlay(files{"kustomization.yaml": "resources: [deploy/edited-by-v1]"})))(t)
+	decoder := serializer.NewCodecFactory(scheme.Scheme, serializer.EnableStrict).UniversalDeserializer()
+	var found []string
+	for document := range strings.SplitSeq(string(built), "\n---\n") {
+		_, kind, err := decoder.Decode([]byte(document), nil, nil)
+		check(t, err)
+		found = append(found, kind.Version+" "+kind.Kind)
+	}
+	if got := strings.Join(found, ", "); got != "v1 MutatingAdmissionPolicy, v1 MutatingAdmissionPolicyBinding" {
+		t.Fatal(got)
+	}
 }

@@ -76,7 +76,7 @@ func TestCommandsSayWhatTheyCannotSee(t *testing.T) {
 	w.create("test", manifest("RoleBinding", "r", "roleRef: {kind: Role, name: r, apiGroup: rbac.authorization.k8s.io}\nsubjects: [{kind: User, name: $NS-reader}]"))
 	eventually(t, "the role is in force", func() bool { return w.command("scan", "--as=$NS-reader").status() == 1 })
 	w.command("scan", "--as=$NS-reader").says("listing is forbidden: secrets", "configmap/c")
-	w.command("status", "--as=$NS-reader").exits(0).says("listing is forbidden: secrets")
+	w.command("status", "--as=$NS-reader").exits(2).says("listing is forbidden: secrets", "cannot list the inventories")
 	w.start(binary, "scan", "--as=$NS-reader").exits(2).says("name it with -n")
 	w.command("scan", "--prune").exits(2).says("does not take --prune")
 	w.command("status", "nonesuch").exits(2).says("no set named")

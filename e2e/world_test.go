@@ -123,6 +123,9 @@ var kinds = map[string]kind{
 	"HelmChart":                        {"source.toolkit.fluxcd.io/v1", "helmcharts", true},
 	"DaemonSet":                        {"apps/v1", "daemonsets", true},
 	"ScaledObject":                     {"keda.sh/v1alpha1", "scaledobjects", true},
+	"Rollout":                          {"argoproj.io/v1", "rollouts", true},
+	"HTTPRoute":                        {"gateway.networking.k8s.io/v1", "httproutes", true},
+	"CephCluster":                      {"ceph.rook.io/v1", "cephclusters", true},
 	"Bucket":                           {"source.toolkit.fluxcd.io/v1", "buckets", true},
 	"ExternalArtifact":                 {"source.toolkit.fluxcd.io/v1", "externalartifacts", true},
 }

@@ -113,7 +113,7 @@ func (d *daemon) watcherOf(view live.View) *watch.Watcher {
 	if d.watchers[view] != nil {
 		return d.watchers[view]
 	}
-	watcher := &watch.Watcher{Cluster: d.engine.Cluster, View: view, Log: d.options.Logger}
+	watcher := &watch.Watcher{Cluster: d.engine.Cluster, View: view, Judge: d.engine.Judge, Log: d.options.Logger}
 	watcher.Changed = func(id object.ID, seen *live.Sighting, whole *unstructured.Unstructured) {
 		d.changed(view, id, engine.Change{Seen: seen, Whole: whole})
 	}

@@ -68,6 +68,8 @@ type Options struct {
 	// Strict and SkipEncrypted are only for a dry run.
 	Strict        bool
 	SkipEncrypted bool
+	// HealthRulesFile has the user's rules for when an object is ready. Run reloads it when it changes.
+	HealthRulesFile string
 	// MaxPrune is a count, or a percentage of the set such as "25%". "" is no limit.
 	MaxPrune string
 	// Orphan releases what has left the source, in place of deleting it.

@@ -15,9 +15,11 @@ import (
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/engine"
+	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/leader"
 	"github.com/trueup-gitops/trueup/internal/owner"
 	"github.com/trueup-gitops/trueup/internal/pass"
+	"github.com/trueup-gitops/trueup/internal/reload"
 	"github.com/trueup-gitops/trueup/internal/report"
 	"github.com/trueup-gitops/trueup/internal/telemetry"
 )
@@ -28,10 +30,11 @@ const parallelSets = 8
 // Reconciler reconciles the sets that its Options name. Run or Once may be called, but only one at a time.
 // The other methods are safe to call meanwhile.
 type Reconciler struct {
-	options Options
-	cluster *cluster.Client
-	policy  *engine.Policy
-	metrics *telemetry.Metrics
+	options     Options
+	cluster     *cluster.Client
+	policy      *engine.Policy
+	healthRules *reload.File[health.Rules]
+	metrics     *telemetry.Metrics
 
 	daemon atomic.Pointer[daemon]
 	ready  atomic.Bool
@@ -49,7 +52,11 @@ func New(options Options) (*Reconciler, error) {
 			return nil, keys.Fault
 		}
 	}
-	if r.policy, err = engine.NewPolicy(r.options.RulesFile, r.options.Policy, r.options.Drift, r.options.Logger); err != nil {
+	if r.policy, err = engine.NewPolicy(r.options.RulesFile, r.options.Policy, r.options.Drift); err != nil {
+		return nil, err
+	}
+	r.healthRules = reload.HealthRules(options.HealthRulesFile)
+	if _, err := r.healthRules.Load(); err != nil {
 		return nil, err
 	}
 	if r.cluster, err = cluster.New(options.Cluster); err != nil {
@@ -119,7 +126,7 @@ func (r *Reconciler) failure(name string, err error) report.Report {
 
 func (r *Reconciler) newEngine(client *cluster.Client) *engine.Engine {
 	o := r.options
-	process := engine.Process{Cluster: client, Policy: r.policy, Metrics: r.metrics, Concurrency: o.Concurrency}
+	process := engine.Process{Cluster: client, Policy: r.policy, HealthRules: r.healthRules, Metrics: r.metrics, Concurrency: o.Concurrency}
 	process.OnProgress, process.OnWaiting = o.OnProgress, o.OnWaiting
 	if !o.DryRun {
 		process.Events = telemetry.NewRecorder(client, o.Flux.EventsAddr, o.receiver(), o.Logger)
@@ -162,7 +169,8 @@ func (r *Reconciler) Run(ctx context.Context) error {
 	var background sync.WaitGroup
 	defer background.Wait()
 	defer cancel()
-	background.Go(func() { r.policy.Follow(ctx, r.requestPasses) })
+	background.Go(func() { r.policy.Rules.Follow(ctx, r.options.Logger, r.requestPasses) })
+	background.Go(func() { r.healthRules.Follow(ctx, r.options.Logger, r.requestPasses) })
 	if !r.options.LeaderElection {
 		r.lead(ctx, r.cluster)
 		return nil
@@ -199,7 +207,7 @@ func (r *Reconciler) Ready() bool {
 func (r *Reconciler) Reports() []Report {
 	var reports []Report
 	for _, s := range r.daemon.Load().allServices() {
-		if latest, ok := s.latest.Report(s.runner.Unready()); ok {
+		if latest, ok := s.latest.Report(s.runner.Health()); ok {
 			reports = append(reports, publish(latest))
 		}
 	}

@@ -48,7 +48,7 @@ type Object struct {
 	// Wave is that of a deployment, if the source has waves or hooks, and Hook the events that a hook is for.
 	Wave *int   `json:"wave,omitempty"`
 	Hook string `json:"hook,omitempty"`
-	// Health says why the object is not ready. Only Reconciler.Reports has it.
+	// Health begins with "not ready: " or "unknown: ", and says why. Only Reconciler.Reports has it.
 	Health string `json:"health,omitempty"`
 	// Origin is the file and line of the manifest.
 	Origin string        `json:"origin,omitempty"`

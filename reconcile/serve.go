@@ -77,6 +77,7 @@ func (s *service) LookAgain(id object.ID, at time.Time) {
 func (s *service) serve() {
 	s.Go(func() { s.set.Owner.Follow(s.life, s.RequestPass) })
 	s.Go(s.keepSaved)
+	s.Go(func() { s.runner.Attend(s.life, s.daemon.statusDue.Raise) })
 	defer s.background.Wait()
 	defer s.Watch(s.life, nil)
 	defer s.Route(nil)

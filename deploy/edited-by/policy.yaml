@@ -1,5 +1,5 @@
 # Stamps a guarded object with the name of the person who edits it. Any other write takes the stamp off.
-# It never refuses a request.
+# It never refuses a request. ../edited-by-v1 has the same for Kubernetes 1.36 and later.
 apiVersion: admissionregistration.k8s.io/v1beta1
 kind: MutatingAdmissionPolicy
 metadata:
@@ -26,6 +26,13 @@ spec:
   - name: changes-something
     # In a dry run Flux and Helm would take the stamp's removal for drift.
     expression: "!request.?dryRun.orValue(false) && object != oldObject"
+  - name: is-no-restored-pause
+    # When an edit drops the pause annotation, as kubectl rollout undo does, trueup puts it back. The edit stays the person's.
+    # But where trueup rewrites a pause that a person has just typed, nothing is left of that person's write.
+    expression: >-
+      dyn(request.options).?fieldManager.orValue("") != "trueup-pause" || oldObject == null ||
+      [oldObject.metadata.?annotations[?"trueup.gitops/pause"].orValue("")].all(before, before != "" && (
+        !before.matches("^[0-9]{4}-") || object.metadata.?annotations[?"trueup.gitops/pause"].orValue(before) < before))
   variables:
   - name: byPerson
     expression: >-

@@ -46,6 +46,7 @@ type Kinds struct {
 type catalog struct {
 	// resources also has each kind without a version, for its preferred one.
 	resources   map[schema.GroupVersionKind]Resource
+	withStatus  map[schema.GroupVersionKind]bool
 	unavailable []string
 }
 
@@ -67,7 +68,7 @@ func (k *Kinds) Discover(ctx context.Context) error {
 		if err != nil && !partial {
 			return fmt.Errorf("cannot reach the cluster at %s: %w; check --kubeconfig and --context", k.host, err)
 		}
-		found := &catalog{resources: map[schema.GroupVersionKind]Resource{}}
+		found := &catalog{resources: map[schema.GroupVersionKind]Resource{}, withStatus: map[schema.GroupVersionKind]bool{}}
 		for version := range failed {
 			found.unavailable = append(found.unavailable, version.Group)
 		}
@@ -78,6 +79,9 @@ func (k *Kinds) Discover(ctx context.Context) error {
 		for _, list := range lists {
 			version, _ := schema.ParseGroupVersion(list.GroupVersion)
 			for _, served := range list.APIResources {
+				if strings.HasSuffix(served.Name, "/status") {
+					found.withStatus[version.WithKind(served.Kind)] = true
+				}
 				if strings.Contains(served.Name, "/") {
 					continue
 				}
@@ -110,6 +114,12 @@ func (k *Kinds) Resource(gvk schema.GroupVersionKind) (Resource, error) {
 		return Resource{}, fmt.Errorf("%w in version %s; use apiVersion %s", ErrUnknownKind, gvk.Version, other.GVK.GroupVersion())
 	}
 	return Resource{}, fmt.Errorf("%w (%s, %s); check the spelling, or install its CRD", ErrUnknownKind, gvk.GroupVersion(), gvk.Kind)
+}
+
+// HasStatus reports whether a kind is known to have a status subresource.
+func (k *Kinds) HasStatus(gvk schema.GroupVersionKind) bool {
+	known := k.catalog.Load()
+	return known != nil && known.withStatus[gvk]
 }
 
 // Served returns every kind in every version.

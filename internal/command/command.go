@@ -2,14 +2,14 @@
 package command
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"slices"
 	"time"
 
 	"github.com/trueup-gitops/trueup/config"
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/output"
+	"github.com/trueup-gitops/trueup/internal/reload"
 	"github.com/trueup-gitops/trueup/internal/scan"
 	"github.com/trueup-gitops/trueup/internal/status"
 )
@@ -33,15 +33,14 @@ func Run(ctx context.Context, cfg config.Config, printer output.Printer) (edited
 		}
 		return report.HandEdits > 0, printer.PrintScan(report, time.Now())
 	}
-	report, err := status.Read(ctx, client, status.Options{Namespace: o.Namespace, Name: o.Name, Tools: o.OverrideManagers, MaxPause: o.MaxPause})
+	rules := reload.HealthRules(o.HealthRulesFile)
+	if _, err := rules.Load(); err != nil {
+		return false, err
+	}
+	options := status.Options{Namespace: o.Namespace, Name: o.Name, Tools: o.OverrideManagers, MaxPause: o.MaxPause, HealthRules: rules.Value()}
+	report, err := status.Read(ctx, client, options)
 	if err != nil {
 		return false, err
 	}
-	if err := printer.PrintStatus(report, o.Name != ""); err != nil {
-		return false, err
-	}
-	if slices.ContainsFunc(report.Sets, func(set status.Set) bool { return set.Error != "" }) {
-		return false, errors.New("an inventory cannot be read")
-	}
-	return false, nil
+	return false, cmp.Or(printer.PrintStatus(report, o.Name != ""), report.Fault())
 }

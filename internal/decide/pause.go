@@ -29,6 +29,8 @@ type Pause struct {
 	Edit Annotations
 	// Fault says why the annotation has no effect.
 	Fault string
+	// Shortened says that the pause ends earlier than was asked for, or is "".
+	Shortened string
 }
 
 // Active reports whether the pause is in force.
@@ -63,7 +65,7 @@ func OwnPause(seen *live.Sighting, record inventory.Pause, now time.Time, limit 
 	if seen == nil {
 		return running.recorded(record, record.PausedUID, record.PausedContent, now)
 	}
-	stated := readPause(seen.Annotations, seen.PauseSetAt, now, limit).orRunning(running, now)
+	stated := readPause(seen, record.PausedUntil, now, limit).orRunning(running, now)
 	switch {
 	case isDeliberate(seen, record):
 	case running.Active() && (stated.Until.Before(running.Until) || hasEnded(record, stated.Until)):
@@ -123,8 +125,9 @@ func (p Pause) recorded(before inventory.Pause, uid types.UID, content string, n
 }
 
 // SetPause returns the pause of a whole set, from the object that carries it. before is the pause of its last version.
-func SetPause(carrier *live.Sighting, before Pause, now time.Time, limit time.Duration) Pause {
-	p := readPause(carrier.Annotations, carrier.PauseSetAt, now, limit).orRunning(before, now)
+// granted is the end of a pause that is on record.
+func SetPause(carrier *live.Sighting, before Pause, granted, now time.Time, limit time.Duration) Pause {
+	p := readPause(carrier, granted, now, limit).orRunning(before, now)
 	p.OfSet = true
 	return p
 }
@@ -137,8 +140,10 @@ func (p Pause) orRunning(running Pause, now time.Time) Pause {
 	return Pause{Until: running.Until, Reason: running.Reason, Fault: p.Fault, Edit: Annotations{object.PauseKey: new(Timestamp(running.Until))}}
 }
 
-// readPause reads the annotations. A duration, and the cap, count from setAt, when the server says they were written.
-func readPause(annotations map[string]string, setAt, now time.Time, limit time.Duration) Pause {
+// readPause reads the annotations. A duration, and the limit, count from when the server says they were written.
+// The limit does not apply to a pause that some run has granted, by writing its end out or by putting that on record.
+func readPause(seen *live.Sighting, granted, now time.Time, limit time.Duration) Pause {
+	annotations, setAt := seen.Annotations, seen.PauseSetAt
 	value, annotated := annotations[object.PauseKey]
 	if !annotated {
 		return Pause{}
@@ -161,8 +166,12 @@ func readPause(annotations map[string]string, setAt, now time.Time, limit time.D
 		}
 		until = start.Add(length)
 	}
-	if latest := start.Add(limit); until.After(latest) {
+	shortened := ""
+	isGranted := written && (seen.PauseSetBy == object.PauseManager || until.Equal(granted))
+	if latest := start.Add(limit); until.After(latest) && !isGranted {
 		until = latest.Truncate(time.Second)
+		shortened = fmt.Sprintf("%s=%s is longer than --max-pause %s allows, so the pause ends at %s",
+			object.PauseKey, redact.Shorten(strings.TrimSpace(value), 64), limit, Timestamp(until))
 		written = false
 	} else if !written && until.After(start) {
 		until = Earliest(until.Add(time.Second-1).Truncate(time.Second), latest.Truncate(time.Second))
@@ -170,7 +179,7 @@ func readPause(annotations map[string]string, setAt, now time.Time, limit time.D
 	if !until.After(now) {
 		return Pause{Edit: Annotations{object.PauseKey: nil, object.PauseReasonKey: nil}}
 	}
-	p := Pause{Until: until.UTC(), Reason: redact.Shorten(annotations[object.PauseReasonKey], 256)}
+	p := Pause{Until: until.UTC(), Reason: redact.Shorten(annotations[object.PauseReasonKey], 256), Shortened: shortened}
 	if !written {
 		p.Edit = Annotations{object.PauseKey: new(Timestamp(until))}
 	}

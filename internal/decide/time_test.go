@@ -29,7 +29,7 @@ func TestReadPause(t *testing.T) {
 		{"2030-01-01T12:00:00Z", 0, removed},
 		{"-1h", 0, unreadable}, {"30", 0, unreadable}, {"true", 0, unreadable}, {"", 0, unreadable},
 	} {
-		p := readPause(map[string]string{object.PauseKey: c.value}, now.Add(-c.age), now, 4*time.Hour)
+		p := readPause(&live.Sighting{Meta: annotated(object.PauseKey, c.value), PauseSetAt: now.Add(-c.age)}, time.Time{}, now, 4*time.Hour)
 		var got string
 		switch edit, edited := p.Edit[object.PauseKey]; {
 		case p.Fault != "" && !p.Active():
@@ -45,8 +45,29 @@ func TestReadPause(t *testing.T) {
 			t.Errorf("%q, %s old: %+v", c.value, c.age, p)
 		}
 	}
-	if p := readPause(map[string]string{object.PauseKey: "30m"}, now, now, 0); p.Active() || p.Edit != nil || p.Fault == "" {
+	if p := readPause(&live.Sighting{Meta: annotated(object.PauseKey, "30m")}, time.Time{}, now, 0); p.Active() || p.Edit != nil || p.Fault == "" {
 		t.Errorf("with pausing off: %+v", p)
+	}
+}
+
+func TestOnlyAPauseThatNobodyGrantedIsShortened(t *testing.T) {
+	far := now.Add(72 * time.Hour)
+	for name, c := range map[string]struct {
+		value, by string
+		granted   time.Time
+		stands    bool
+	}{
+		"a duration":                  {value: "72h", by: "kubectl-annotate"},
+		"a time":                      {value: Timestamp(far), by: "kubectl-annotate"},
+		"a time beyond the record":    {value: Timestamp(far), by: "kubectl-annotate", granted: far.Add(-time.Hour)},
+		"a duration that trueup owns": {value: "72h", by: object.PauseManager},
+		"a time that trueup wrote":    {value: Timestamp(far), by: object.PauseManager, stands: true},
+		"a time on record":            {value: Timestamp(far), by: "kubectl-annotate", granted: far, stands: true},
+	} {
+		p := readPause(&live.Sighting{Meta: annotated(object.PauseKey, c.value), PauseSetAt: now, PauseSetBy: c.by}, c.granted, now, 4*time.Hour)
+		if p.Until.Equal(far) != c.stands || (p.Shortened == "") != c.stands || (p.Edit == nil) != c.stands {
+			t.Errorf("%s: %+v", name, p)
+		}
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/ownership"
 	"github.com/trueup-gitops/trueup/internal/redact"
+	"github.com/trueup-gitops/trueup/internal/report"
 	"github.com/trueup-gitops/trueup/internal/telemetry"
 )
 
@@ -37,13 +38,13 @@ func (s *announcements) forgetDrift() {
 }
 
 // announceDetection logs and counts drift once for each state of the object, and sends an Event once for each
-// set of fields and managers. An empty decision means that no drift is established.
-func (st *Step) announceDetection(decision string, left bool) {
+// set of fields and managers. An empty decision means that no drift is established. left is "" if it is to be corrected.
+func (st *Step) announceDetection(decision string, left report.Action) {
 	if decision == "" || st.plan.Action == apply.Reassign {
 		return
 	}
 	fields := st.drift().Fields
-	if left && st.plan.IfLeft != "" {
+	if left != "" && st.plan.IfLeft != "" {
 		decision += "; " + st.plan.IfLeft
 	}
 	news := []string{decision}
@@ -62,9 +63,10 @@ func (st *Step) announceDetection(decision string, left bool) {
 		st.logDrift("drift detected", decision)
 	}
 	if announced.evented != before.evented {
-		event := telemetry.Event{Warning: left, Reason: "DriftDetected"}
+		// An edit under a pause is what the pause is for.
+		event := telemetry.Event{Warning: left != "" && left != report.Paused, Reason: "DriftDetected"}
 		event.Message = fmt.Sprintf("drift detected: %s; decision: %s", st.summarise(), decision)
-		if !left { // The team is told of the correction.
+		if left == "" { // The team is told of the correction.
 			event.Audience = telemetry.Cluster
 		}
 		st.driftEvent(event)

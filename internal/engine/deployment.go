@@ -31,7 +31,7 @@ func (st *Step) Label(wave *int, hook *object.Hook) {
 
 // Listed takes the object from a list of its kind.
 func (st *Step) Listed(u *unstructured.Unstructured, item cluster.Item) {
-	st.seen = live.Sight(u, st.set.Identity.View)
+	st.seen = st.set.Sight(u)
 	st.listed = nil
 	if st.hook == "" && st.NeedsPlan() && item.Size() < object.BulkySize { // A large one is read again when its turn comes.
 		st.listed = &item

@@ -9,8 +9,10 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/pace"
+	"github.com/trueup-gitops/trueup/internal/reload"
 	"github.com/trueup-gitops/trueup/internal/telemetry"
 )
 
@@ -22,8 +24,10 @@ type Process struct {
 	// Cluster refuses to write in a dry run, and once the Lease is lost.
 	Cluster *cluster.Client
 	Policy  *Policy
-	Metrics *telemetry.Metrics
-	Events  *telemetry.Recorder
+	// HealthRules are the user's.
+	HealthRules *reload.File[health.Rules]
+	Metrics     *telemetry.Metrics
+	Events      *telemetry.Recorder
 	// Concurrency bounds the objects in flight across all passes.
 	Concurrency int
 	// OnProgress and OnWaiting may be nil.
@@ -34,13 +38,15 @@ type Process struct {
 // Engine serves the sets of one call of Once, or of one term of Run.
 type Engine struct {
 	Process
-	pool pace.Pool
-	bulk *semaphore.Weighted
+	Judge *health.Judge
+	pool  pace.Pool
+	bulk  *semaphore.Weighted
 }
 
 // New returns an engine with no sets.
 func New(process Process) *Engine {
-	return &Engine{Process: process, pool: pace.NewPool(process.Concurrency), bulk: semaphore.NewWeighted(bulkInFlight)}
+	judge := &health.Judge{HasStatus: process.Cluster.HasStatus}
+	return &Engine{Process: process, Judge: judge, pool: pace.NewPool(process.Concurrency), bulk: semaphore.NewWeighted(bulkInFlight)}
 }
 
 // Each calls do for every item, with at most Concurrency in flight in the whole engine.

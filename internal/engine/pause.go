@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
@@ -70,6 +71,9 @@ func (st *Step) editPause(ctx context.Context, pause decide.Pause) error {
 		st.announce(false, "PauseEnded", "the pause has ended, and its annotation is removed")
 	} else if pause.Fault != "" {
 		st.announce(true, "InvalidPause", pause.Fault+"; the object stays "+pause.String())
+	} else if pause.Shortened != "" {
+		st.shortened = pause.Shortened
+		st.announce(true, "PauseShortened", pause.Shortened)
 	} else if !annotated {
 		const restored = "the annotation went with other changes, and is back; remove it alone to end the pause"
 		st.announce(false, "Paused", restored+"; the object stays "+pause.String())
@@ -104,6 +108,7 @@ func (st *Step) announcePause(ctx context.Context, facts decide.Facts) {
 			notice += "; " + st.set.holder.HoldNotice(st.seen)
 		}
 		notice += pauseScope[st.manifest.GroupKind()]
+		st.Warn(cmp.Or(pause.Shortened, st.shortened))
 	} else {
 		st.Warn(pause.Fault)
 	}

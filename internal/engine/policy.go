@@ -1,55 +1,43 @@
 package engine
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"strings"
-	"sync/atomic"
-	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/trueup-gitops/trueup/drift"
-	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/pace"
+	"github.com/trueup-gitops/trueup/internal/reload"
 )
-
-// rulesPollInterval is how often the rules file is read. Polling also sees the link swap of a mounted ConfigMap.
-const rulesPollInterval = 500 * time.Millisecond
 
 // Policy is the chain of all drift policies, with the rules file as it last was valid.
 type Policy struct {
 	chain drift.Policy
 	// fallback is the action if the chain has no answer.
 	fallback drift.Action
-	rules    atomic.Pointer[drift.Rules]
 	// mayDelay is set if there is a policy that can answer with a delay.
 	mayDelay bool
 
-	file    string
-	content []byte
-	log     *zap.Logger
+	Rules *reload.File[*drift.Rules]
 }
 
 // NewPolicy reads the rules in file, which may be "". custom may be nil.
-func NewPolicy(file string, custom drift.Policy, fallback drift.Action, log *zap.Logger) (*Policy, error) {
-	p := &Policy{file: file, log: log, fallback: fallback, mayDelay: file != "" || custom != nil}
-	p.rules.Store(&drift.Rules{})
+func NewPolicy(file string, custom drift.Policy, fallback drift.Action) (*Policy, error) {
+	p := &Policy{fallback: fallback, mayDelay: file != "" || custom != nil}
+	p.Rules = reload.DriftRules(file)
 	policies := []drift.Policy{
 		drift.PolicyFunc(byAnnotation),
-		drift.PolicyFunc(func(ctx context.Context, d drift.Drift) (drift.Decision, error) { return p.rules.Load().Decide(ctx, d) }),
+		drift.PolicyFunc(func(ctx context.Context, d drift.Drift) (drift.Decision, error) {
+			return p.currentRules().Decide(ctx, d)
+		}),
 	}
 	if custom != nil {
 		policies = append(policies, aside(custom))
 	}
 	p.chain = drift.Chain(policies...)
-	if p.file == "" {
-		return p, nil
-	}
-	_, err := p.reload()
+	_, err := p.Rules.Load()
 	return p, err
 }
 
@@ -81,37 +69,7 @@ func (p *Policy) decide(ctx context.Context, d drift.Drift, advice string) (drif
 	return decision, err
 }
 
-func (p *Policy) reload() (changed bool, err error) {
-	content, err := os.ReadFile(p.file)
-	if err != nil {
-		return false, fmt.Errorf("--drift-rules: %w", err)
-	}
-	if p.content != nil && bytes.Equal(content, p.content) {
-		return false, nil
-	}
-	rules, err := drift.ParseRules(p.file, content)
-	if err != nil {
-		return false, fmt.Errorf("--drift-rules %w", err)
-	}
-	p.content = content
-	p.rules.Store(rules)
-	return true, nil
-}
+// currentRules returns empty rules if there is no file.
+func (p *Policy) currentRules() *drift.Rules { return cmp.Or(p.Rules.Value(), noRules) }
 
-// Follow reloads the rules until ctx ends.
-func (p *Policy) Follow(ctx context.Context, onChange func()) {
-	for complaint := ""; p.file != "" && cluster.Sleep(ctx, rulesPollInterval) == nil; {
-		changed, err := p.reload()
-		switch {
-		case err == nil:
-			complaint = ""
-		case err.Error() != complaint:
-			complaint = err.Error()
-			p.log.Error("the drift rules cannot be reloaded; the old ones stay", zap.Error(err))
-		}
-		if changed {
-			p.log.Info("drift rules reloaded")
-			onChange()
-		}
-	}
-}
+var noRules = &drift.Rules{}

@@ -12,7 +12,6 @@ import (
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/list"
-	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/report"
 )
@@ -115,7 +114,7 @@ func (st *Step) leaveDrift(action report.Action, reason, decision string) {
 			since := st.driftedSince()
 			st.update(true, func(record *inventory.Record) { record.DriftedSince = since })
 		}
-		st.announceDetection(decision, true)
+		st.announceDetection(decision, action)
 		st.state.left = new(st.entry)
 		st.state.leftAt = st.manifest.Digest
 		st.cachePlan()
@@ -177,7 +176,7 @@ func (st *Step) remember(memory decide.Memory) {
 
 // noteWrite takes the server's answer to a write as the object's current state.
 func (st *Step) noteWrite(result *unstructured.Unstructured) {
-	st.seen = live.Sight(result, st.set.Identity.View)
+	st.seen = st.set.Sight(result)
 	st.read = true
 	st.writes = st.state.writes.Add(1)
 	if daemon := st.set.Daemon; daemon != nil {

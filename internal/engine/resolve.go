@@ -172,17 +172,17 @@ func (s *resolution) act(ctx context.Context, outcome decide.Outcome, facts deci
 		st.leaveDrift(report.Paused, outcome.Reason, outcome.Detection)
 		st.cachePlan()
 	case decide.Preview:
-		st.announceDetection(outcome.Detection, false)
+		st.announceDetection(outcome.Detection, "")
 		st.conclude(report.ActionOf(st.plan.Action), outcome.Reason)
 		if len(st.plan.Leaves) > 0 {
 			st.Warn("it also has changes by " + object.Few(st.plan.Leaves) + ", which are judged after this correction")
 		}
 		st.cachePlan()
 	case decide.Write:
-		st.announceDetection(outcome.Detection, false)
+		st.announceDetection(outcome.Detection, "")
 		return s.write(ctx, outcome.Reason)
 	case decide.HandOver:
-		st.announceDetection(outcome.Detection, false)
+		st.announceDetection(outcome.Detection, "")
 		return s.handOver(ctx, outcome.Reason)
 	default:
 		return fmt.Errorf("no action is known for the decision %d", outcome.Do)

@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/decide"
@@ -41,9 +42,9 @@ type Set struct {
 	dropper  owner.Dropper
 
 	inForce atomic.Pointer[desired.InForce]
-	// carrier summarises the object that can pause the whole set, and pauseNotice is what was last said of that pause.
-	carrier     atomic.Pointer[carrier]
-	pauseNotice string
+	// carrier summarises the object that can pause the whole set, and the other two are what was last said of that pause.
+	carrier                atomic.Pointer[carrier]
+	pauseNotice, shortened string
 
 	statesMu sync.Mutex
 	states   map[object.ID]*objectState
@@ -110,6 +111,11 @@ func (s *Set) holdKey() string {
 		return ""
 	}
 	return s.holder.HoldKey()
+}
+
+// Sight summarises one of the set's objects, which may be nil.
+func (s *Set) Sight(u *unstructured.Unstructured) *live.Sighting {
+	return live.SightWith(s.Engine.Judge, u, s.Identity.View)
 }
 
 // Record returns an object's record, which is empty if there is none.

@@ -13,6 +13,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/live"
+	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/telemetry"
 )
 
@@ -33,20 +34,27 @@ func (s *Set) setPause(now time.Time) (decide.Pause, *live.Sighting) {
 	if known == nil || known.of != u {
 		latest := &carrier{of: u, seen: live.Sight(u, s.Identity.View)}
 		if known != nil {
-			latest.before = decide.SetPause(known.seen, known.before, now, s.Settings.MaxPause)
+			latest.before = decide.SetPause(known.seen, known.before, s.Inventory.GrantedPause(), now, s.Settings.MaxPause)
 		}
 		known = latest
 		s.carrier.Store(known)
 	}
-	return decide.SetPause(known.seen, known.before, now, s.Settings.MaxPause), known.seen
+	return decide.SetPause(known.seen, known.before, s.Inventory.GrantedPause(), now, s.Settings.MaxPause), known.seen
 }
 
 // TendPause keeps the annotation that pauses the whole set up to date. It returns what there is to say about it,
 // and when it ends.
 func (s *Set) TendPause(ctx context.Context) (notice string, until time.Time) {
-	pause, _ := s.setPause(time.Now())
+	pause, seen := s.setPause(time.Now())
 	if err := s.editSetPause(ctx); err != nil {
 		s.Log.Warn("cannot update the set's pause; the next pass tries again", zap.Error(err))
+	}
+	if pause.Shortened != "" && pause.Shortened != s.shortened {
+		s.Tell(telemetry.Event{Warning: true, Reason: "PauseShortened", Message: pause.Shortened})
+	}
+	s.shortened = pause.Shortened
+	if pause.Active() && pause.Edit == nil && seen.PauseSetBy != object.PauseManager { // What trueup has written out shows its grant.
+		s.Inventory.GrantPause(pause.Until)
 	}
 	notices := []string{pause.Fault}
 	if pause.Active() {
@@ -63,7 +71,7 @@ func (s *Set) TendPause(ctx context.Context) (notice string, until time.Time) {
 		s.Tell(telemetry.Event{Reason: "Paused", Message: notice})
 	}
 	s.pauseNotice = notice
-	return notice, pause.Until
+	return strings.TrimSuffix(notice+"; "+pause.Shortened, "; "), pause.Until
 }
 
 // editSetPause writes the end of the set's pause out, or removes it. A conflict is tried again here,

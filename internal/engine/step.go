@@ -84,6 +84,8 @@ type conclusion struct {
 	action report.Action
 	// attempted is set once a write may have reached the server, and deleted once a recreation has begun.
 	attempted, deleted bool
+	// shortened is the warning about a pause that the step has cut, which the object no longer shows.
+	shortened string
 
 	// entry is the object's part of the report, once described is set. wave and hook are for that entry.
 	entry     report.Entry
@@ -106,7 +108,7 @@ func (st *Step) applyRules() {
 	if known := st.state.opaque.meta.Load(); known != nil && st.manifest.IsOpaque() {
 		st.manifest = st.manifest.WithMeta(*known)
 	}
-	st.ignore.Paths, st.ignore.Managers = st.set.Engine.Policy.rules.Load().Ignored(st.named())
+	st.ignore.Paths, st.ignore.Managers = st.set.Engine.Policy.currentRules().Ignored(st.named())
 	if st.snap.Basis != nil {
 		st.ignore.Paths = append(st.ignore.Paths, st.snap.Basis.Ignored(st.manifest)...)
 	}
@@ -188,7 +190,7 @@ func (st *Step) Reread(ctx context.Context) error {
 		return err
 	}
 	st.object = u
-	st.seen = live.Sight(u, st.set.Identity.View)
+	st.seen = st.set.Sight(u)
 	st.listed = nil
 	st.read = true
 	st.writes = writes

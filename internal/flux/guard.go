@@ -32,9 +32,10 @@ type Guard struct {
 }
 
 var (
-	_ owner.Holder   = (*Guard)(nil)
-	_ owner.Delegate = (*Guard)(nil)
-	_ owner.Parent   = (*Guard)(nil)
+	_ owner.Holder        = (*Guard)(nil)
+	_ owner.Delegate      = (*Guard)(nil)
+	_ owner.Parent        = (*Guard)(nil)
+	_ owner.HealthChecker = (*Guard)(nil)
 )
 
 func (f *Fleet) newGuard(name string) *Guard {

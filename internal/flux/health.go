@@ -14,6 +14,8 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/gotk"
+	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
@@ -72,6 +74,14 @@ var mayBeUnready = []string{"Deployment", "StatefulSet", "DaemonSet", "ReplicaSe
 // objects out under spec.wait, but not those that spec.healthChecks names.
 func (k *Kustomization) awaits(id object.ID) bool {
 	return k.Spec.Wait && (!scheme.Scheme.IsGroupRegistered(id.Group) || slices.Contains(mayBeUnready, id.Kind))
+}
+
+// HealthChecks implements owner.HealthChecker.
+func (g *Guard) HealthChecks() []health.Spec {
+	if k := g.Latest(); k != nil {
+		return gotk.HealthSpecs(k.Spec.HealthCheckExprs)
+	}
+	return nil
 }
 
 // healthWarning says what follows when an object is left out of the health check.

@@ -49,6 +49,15 @@ type Set struct {
 	Unverified string `json:"unverified,omitempty"`
 	// Attention has the first few objects that are drifted, paused or have failed.
 	Attention []Object `json:"attention,omitempty"`
+	// NotReady counts the objects that have stayed unready for a minute, and Unready has the first few.
+	NotReady int       `json:"notReady,omitempty"`
+	Unready  []Unready `json:"unready,omitempty"`
+}
+
+// Unready is an object with the cause that the team was told, which is masked.
+type Unready struct {
+	Name  string `json:"name"`
+	Cause string `json:"cause"`
 }
 
 // Object is one that needs attention.
@@ -60,10 +69,15 @@ type Object struct {
 }
 
 // SetOf sums a report up. What a daemon has corrected is not in the result, so a correction causes no write.
-func SetOf(r report.Report) Set {
+// ailing has the objects that the team has been told are not ready.
+func SetOf(r report.Report, ailing []report.Entry) Set {
 	s := Set{
 		Name: r.Name, Revision: r.Revision, Drifted: r.Summary[report.Drifted], Paused: r.Summary[report.Paused], Errors: len(r.Errors),
 		Unguarded: withoutDetail(r.Unguarded), Unverified: withoutDetail(r.Unverified),
+	}
+	s.NotReady = len(ailing)
+	for _, entry := range ailing[:min(len(ailing), maxListed)] {
+		s.Unready = append(s.Unready, Unready{Name: entry.String(), Cause: entry.Health})
 	}
 	for _, count := range r.Summary {
 		s.Objects += count

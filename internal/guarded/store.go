@@ -66,6 +66,7 @@ func (s *Store) Save(ctx context.Context, sets []Set) error {
 	if len(text) > maxSize {
 		for i := range sets {
 			sets[i].Attention = nil
+			sets[i].Unready = nil
 		}
 		text = string(object.JSON(record))
 	}

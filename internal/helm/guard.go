@@ -14,6 +14,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/gotk"
+	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/owner"
@@ -47,11 +48,12 @@ type Guard struct {
 }
 
 var (
-	_ gotk.Member    = (*Guard)(nil)
-	_ owner.Holder   = (*Guard)(nil)
-	_ owner.Delegate = (*Guard)(nil)
-	_ owner.Dropper  = (*Guard)(nil)
-	_ owner.Parent   = (*Guard)(nil)
+	_ gotk.Member         = (*Guard)(nil)
+	_ owner.Holder        = (*Guard)(nil)
+	_ owner.Delegate      = (*Guard)(nil)
+	_ owner.Dropper       = (*Guard)(nil)
+	_ owner.Parent        = (*Guard)(nil)
+	_ owner.HealthChecker = (*Guard)(nil)
 )
 
 func newGuard(config Config, storage *storage, name string, managed bool) *Guard {
@@ -131,6 +133,14 @@ func (g *Guard) Rival(id object.ID, meta object.Meta, manifest *object.Manifest)
 		return owner.Rival{Name: claimant.Phrase()}
 	}
 	return owner.Rival{}
+}
+
+// HealthChecks implements owner.HealthChecker.
+func (g *Guard) HealthChecks() []health.Spec {
+	if release := g.Latest(); release != nil {
+		return release.healthChecks
+	}
+	return nil
 }
 
 // PauseCarrier returns the HelmRelease, if there is one.

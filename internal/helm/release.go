@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/gotk"
+	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/ownership"
 )
 
@@ -34,6 +35,7 @@ type release struct {
 	specChangedAt time.Time
 	secretValues  bool
 	detection     helmv2.DriftDetection
+	healthChecks  []health.Spec
 }
 
 // beforeReleasing are the reasons for which a run of helm-controller ends before it has looked at the release. The
@@ -56,7 +58,7 @@ func parseRelease(u *unstructured.Unstructured) (*release, error) {
 		return nil, err
 	}
 	r := &release{
-		account: hr.Spec.ServiceAccountName, detection: hr.GetDriftDetection(),
+		account: hr.Spec.ServiceAccountName, detection: hr.GetDriftDetection(), healthChecks: gotk.HealthSpecs(hr.Spec.HealthCheckExprs),
 		remote: hr.Spec.KubeConfig != nil, deleting: hr.DeletionTimestamp != nil, suspended: hr.Spec.Suspend,
 		secretValues: slices.ContainsFunc(hr.Spec.ValuesFrom, func(from helmv2.ValuesReference) bool { return from.Kind == "Secret" }),
 	}

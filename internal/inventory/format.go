@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"encoding/json"
 	"errors"
@@ -10,7 +11,9 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
@@ -24,16 +27,27 @@ const (
 // contents is an inventory at one moment.
 type contents struct {
 	Revisions
+	account
 	records map[object.ID]Record
-	// history is replaced, and never changed.
-	history []Deploy
+}
+
+// account is what is kept of the set as a whole, besides its revisions. Its slices are replaced, and never changed.
+type account struct {
+	Delivery Delivery `json:"-"`
+	History  []Deploy `json:"history,omitempty"`
+	// HealthRules are those of the user that cover some object, so that status judges as the run did.
+	HealthRules []health.Spec `json:"healthRules,omitempty"`
+	// PausedUntil is the end of the whole set's pause, once a run has granted it.
+	PausedUntil time.Time `json:"pausedUntil,omitzero"`
 }
 
 type document struct {
 	Version int `json:"version"`
 	Revisions
-	History []Deploy `json:"history,omitempty"`
-	Objects []Record `json:"objects"`
+	account
+	// Delivery is nil in the inventories of earlier releases.
+	Delivery *Delivery `json:"delivery"`
+	Objects  []Record  `json:"objects"`
 }
 
 // zippers are reused, as each takes a megabyte, and a rollout stores the inventory three times for each hook.
@@ -49,7 +63,7 @@ func encode(c contents) ([]byte, error) {
 	zipper, _ := zippers.Get().(*gzip.Writer)
 	defer zippers.Put(zipper)
 	zipper.Reset(&packed)
-	doc := document{Version: FormatVersion, Revisions: c.Revisions, History: c.history, Objects: objects}
+	doc := document{Version: FormatVersion, Revisions: c.Revisions, account: c.account, Delivery: &c.Delivery, Objects: objects}
 	err := errors.Join(json.NewEncoder(zipper).Encode(doc), zipper.Close())
 	return packed.Bytes(), err
 }
@@ -71,7 +85,8 @@ func decode(packed []byte) (contents, error) {
 	if doc.Version != FormatVersion || doc.Objects == nil {
 		return contents{}, fmt.Errorf("its content is not of format version %d", FormatVersion)
 	}
-	c := contents{Revisions: doc.Revisions, history: doc.History, records: make(map[object.ID]Record, len(doc.Objects))}
+	c := contents{Revisions: doc.Revisions, account: doc.account, records: make(map[object.ID]Record, len(doc.Objects))}
+	c.Delivery = *cmp.Or(doc.Delivery, new(deliveryOf(doc.Revisions)))
 	for _, record := range doc.Objects {
 		if record.Kind == "" || record.Name == "" {
 			return contents{}, errors.New("an entry has no kind or name")

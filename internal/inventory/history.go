@@ -19,6 +19,8 @@ type Deploy struct {
 	Time time.Time `json:"time"`
 	// Result is how its last pass ended.
 	Result Outcome `json:"result"`
+	// Health is "" unless some run has seen how the set fared while this was its last deploy.
+	Health Readiness `json:"health,omitempty"`
 	// Objects counts its writes, by action.
 	Objects map[string]int `json:"objects,omitempty"`
 }
@@ -42,11 +44,45 @@ const (
 	Failed   Outcome = "failed"
 )
 
+// Readiness says whether a deploy became ready.
+type Readiness string
+
+// A deploy that was ready once stays BecameReady.
+const (
+	BecameReady Readiness = "ready"
+	NotReady    Readiness = "not ready"
+)
+
+// NoteReadiness takes how the set fares after its last deploy, and reports whether that is news.
+func (inv *Inventory) NoteReadiness(now Readiness) bool {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	history := slices.Clone(inv.current.History)
+	if len(history) == 0 {
+		return false
+	}
+	last := &history[len(history)-1]
+	if last.Health == BecameReady || last.Health == now || (now == BecameReady && last.Result != Complete) {
+		return false
+	}
+	last.Health = now
+	inv.current.History = history
+	return true
+}
+
+// LastDeploy returns the zero Deploy if there is none.
+func (inv *Inventory) LastDeploy() (last Deploy) {
+	if history := inv.History(); len(history) > 0 {
+		last = history[len(history)-1]
+	}
+	return last
+}
+
 // History returns the last deploys, the oldest first.
 func (inv *Inventory) History() []Deploy {
 	inv.mu.RLock()
 	defer inv.mu.RUnlock()
-	return inv.current.history
+	return inv.current.History
 }
 
 // NoteDeploy adds a pass to the history. One that wrote nothing is no deploy, unless it ends one or fails.
@@ -54,17 +90,17 @@ func (inv *Inventory) History() []Deploy {
 func (inv *Inventory) NoteDeploy(pass Deploy) (deploy Deploy, news bool) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	history := slices.Clone(inv.current.history)
+	history := slices.Clone(inv.current.History)
 	if last := len(history) - 1; last >= 0 && history[last].Revision == pass.Revision && history[last].Result != Complete {
 		before := history[last]
 		history[last] = before.continued(pass)
-		inv.current.history = history
+		inv.current.History = history
 		return history[last], before.Result != history[last].Result
 	}
 	if len(pass.Objects) == 0 && pass.Result != Failed {
 		return pass, false
 	}
-	inv.current.history = latestOf(append(history, pass))
+	inv.current.History = latestOf(append(history, pass))
 	return pass, true
 }
 

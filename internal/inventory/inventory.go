@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
@@ -184,6 +185,34 @@ func (inv *Inventory) Revisions() Revisions {
 // Revision returns the revision in force.
 func (inv *Inventory) Revision() string { return inv.Revisions().Revision }
 
+// HealthRules returns the rules that the last run judged the set's objects by.
+func (inv *Inventory) HealthRules() []health.Spec {
+	inv.mu.RLock()
+	defer inv.mu.RUnlock()
+	return inv.current.HealthRules
+}
+
+// SetHealthRules changes those.
+func (inv *Inventory) SetHealthRules(rules []health.Spec) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	inv.current.HealthRules = rules
+}
+
+// GrantedPause returns the end of the whole set's last pause, or the zero time.
+func (inv *Inventory) GrantedPause() time.Time {
+	inv.mu.RLock()
+	defer inv.mu.RUnlock()
+	return inv.current.PausedUntil
+}
+
+// GrantPause keeps a run with a lower limit from cutting the whole set's pause short.
+func (inv *Inventory) GrantPause(until time.Time) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	inv.current.PausedUntil = until
+}
+
 const (
 	saveAttempts = 20
 	// rememberedWrites is more than a watch lags behind.
@@ -222,12 +251,12 @@ func (inv *Inventory) despiteConflicts(ctx context.Context, attempt func() error
 func (inv *Inventory) write(ctx context.Context, draft *Draft) error {
 	inv.mu.Lock()
 	inv.keepModified(inv.stored)
-	unchanged := inv.current.Equal(inv.stored.Revisions) && reflect.DeepEqual(inv.current.history, inv.stored.history)
+	unchanged := inv.current.Equal(inv.stored.Revisions) && reflect.DeepEqual(inv.current.account, inv.stored.account)
 	if unchanged && len(inv.modified) == 0 && draft == nil {
 		inv.mu.Unlock()
 		return nil
 	}
-	next := contents{Revisions: inv.current.Revisions, history: inv.current.history, records: maps.Clone(inv.current.records)}
+	next := contents{Revisions: inv.current.Revisions, account: inv.current.account, records: maps.Clone(inv.current.records)}
 	previous := inv.head
 	inv.mu.Unlock()
 
@@ -279,6 +308,6 @@ func (inv *Inventory) Remove(ctx context.Context) (removed bool, err error) {
 	inv.head = Head{}
 	inv.stored = contents{}
 	inv.current.Revisions = Revisions{}
-	inv.current.history = nil
+	inv.current.account = account{}
 	return true, nil
 }

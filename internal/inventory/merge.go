@@ -9,12 +9,18 @@ import (
 
 // merge redoes this process's changes, from base to ours, on what another run stored.
 func merge(base, ours, theirs contents, modified map[object.ID]struct{}) contents {
-	merged := contents{Revisions: theirs.Revisions, records: maps.Clone(theirs.records), history: mergeHistory(base.history, ours.history, theirs.history)}
+	merged := contents{Revisions: theirs.Revisions, records: maps.Clone(theirs.records)}
 	// What this run says of its own revision is void once another run has begun a different one.
 	if ours.rollout() != base.rollout() || (ours.rollout() == theirs.rollout() && !ours.Equal(base.Revisions)) {
 		merged.Revisions = ours.Revisions
 	}
 	overtaken := merged.rollout() != ours.rollout()
+	merged.account = account{
+		Delivery:    mergeDelivery(base.Delivery, ours.Delivery, theirs.Delivery, overtaken),
+		History:     mergeHistory(base.History, ours.History, theirs.History),
+		HealthRules: pick(base.HealthRules, ours.HealthRules, theirs.HealthRules),
+		PausedUntil: pick(base.PausedUntil, ours.PausedUntil, theirs.PausedUntil),
+	}
 	for id := range modified {
 		was := base.records[id]
 		our, weHave := ours.records[id]

@@ -45,8 +45,11 @@ type Sighting struct {
 	own []string
 }
 
-// Sight summarises u, which may be nil.
-func Sight(u *unstructured.Unstructured, view View) *Sighting {
+// Sight is SightWith for a caller that has no use for the set's health rules.
+func Sight(u *unstructured.Unstructured, view View) *Sighting { return SightWith(nil, u, view) }
+
+// SightWith summarises u, which may be nil.
+func SightWith(judge *health.Judge, u *unstructured.Unstructured, view View) *Sighting {
 	if u == nil {
 		return nil
 	}
@@ -59,7 +62,7 @@ func Sight(u *unstructured.Unstructured, view View) *Sighting {
 		ResourceVersion: u.GetResourceVersion(),
 		State:           object.DigestOfList(content, object.JSON(entries)),
 		Deleting:        u.GetDeletionTimestamp() != nil,
-		Health:          health.Of(u),
+		Health:          judge.Of(u),
 	}
 	s.Content = contentDigest(u, s.Meta, content)
 	if !foreign && s.Annotations[object.EditedByKey] == "" {

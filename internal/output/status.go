@@ -1,18 +1,18 @@
 package output
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/redact"
-	"github.com/trueup-gitops/trueup/internal/scan"
 	"github.com/trueup-gitops/trueup/internal/status"
 )
 
@@ -29,7 +29,7 @@ func (p Printer) PrintStatus(report status.Report, detailed bool) error {
 		if len(report.Guarded) == 0 {
 			lines = []line{newLine(plain, "No set that trueup deploys was found, and none that it guards.")}
 		}
-		if slices.ContainsFunc(report.Unseen, func(unseen scan.Unseen) bool { return unseen.Resource == "secrets" }) {
+		if report.LacksInventories() {
 			lines = []line{newLine(changed, "The sets that trueup deploys cannot be seen: their inventories are Secrets.")}
 		}
 	}
@@ -40,8 +40,13 @@ func (p Printer) PrintStatus(report status.Report, detailed bool) error {
 		if set.Refused != nil {
 			lines = append(lines, newLine(faulty, "%s/%s, %s: %s", set.Namespace, set.Name, age(set.Refused.Time, now), set.Refused.Message))
 		}
+		if set.Waiting != nil {
+			lines = append(lines, waitingLine(set, now))
+		}
 		if detailed {
 			lines = append(lines, setDetails(set, now)...)
+		} else {
+			lines = append(lines, unreadyLines(set)...)
 		}
 	}
 	lines = appendSection(lines, "Guarded beside Flux and Helm:", guardedLines(report.Guarded, now))
@@ -57,6 +62,28 @@ func (p Printer) PrintStatus(report status.Report, detailed bool) error {
 			"Other drift is as of RECORDED, when a run last had something to note."))
 	}
 	return p.printLines(report, "status", lines)
+}
+
+func waitingLine(set status.Set, now time.Time) line {
+	w := set.Waiting
+	text := fmt.Sprintf("%s/%s: %s came %s, and waits: %s", set.Namespace, set.Name, revisionName(w.Revision, w.Commit), age(w.Since, now), w.Reason)
+	if w.Objects > 1 {
+		text += fmt.Sprintf("; %d objects are held back", w.Objects)
+	}
+	return newLine(changed, "%s", text)
+}
+
+// unreadyLines has the first few objects that are not ready.
+func unreadyLines(set status.Set) (lines []line) {
+	const most = 3
+	unready := list.Where(set.Attention, func(o status.Attention) bool { return o.Unready })
+	for _, o := range unready[:min(len(unready), most)] {
+		lines = append(lines, newLine(changed, "%s/%s: %s: %s", set.Namespace, set.Name, placed(o.Target), o.Problems[0]))
+	}
+	if more := len(unready) - most; more > 0 {
+		lines = append(lines, newLine(changed, "%s/%s: %d more are not ready; see trueup status %[2]s -n %[1]s", set.Namespace, set.Name, more))
+	}
+	return lines
 }
 
 func appendSection(lines []line, title string, section []line) []line {
@@ -80,6 +107,9 @@ func guardedLines(sets []status.Guarded, now time.Time) []line {
 			set.Name, shortRevision(set.Revision), fmt.Sprint(set.Objects), fmt.Sprint(set.Drifted), fmt.Sprint(set.Paused),
 			age(set.Recorded, now), stateOf(set),
 		})
+		for _, o := range set.Unready {
+			attention = append(attention, newLine(changed, "%s: %s is not ready: %s", set.Name, o.Name, o.Cause))
+		}
 		for _, o := range set.Attention {
 			text := fmt.Sprintf("%s: %s %s", set.Name, o.Name, o.Action)
 			if len(o.Paths) > 0 {
@@ -102,6 +132,8 @@ func stateOf(set status.Guarded) string {
 		return "errors; see the daemon's log"
 	case set.Unverified != "":
 		return "unverified: " + set.Unverified
+	case set.NotReady > 0:
+		return fmt.Sprintf("guarded; %d not ready", set.NotReady)
 	}
 	return "guarded"
 }
@@ -127,12 +159,15 @@ func setRow(set status.Set, now time.Time) []string {
 	if set.Path != "" && set.Path != "." {
 		source += "//" + set.Path
 	}
-	revision := shortRevision(set.Revision)
-	if strings.HasPrefix(set.Revision, "sha256:") && set.Commit != "" { // A checkout's own digest tells nobody anything.
-		revision = shortRevision("sha1:" + set.Commit)
-	}
-	if set.Unfinished {
+	revision := revisionName(set.Revision, set.Commit)
+	if w := set.Waiting; w != nil && w.Revision != set.Revision {
+		revision += " (" + revisionName(w.Revision, w.Commit) + " waits)"
+	} else if w != nil || set.Unfinished {
 		revision += " (unfinished)"
+	}
+	ready := fmt.Sprintf("%d/%d", set.Ready, set.Objects)
+	if len(set.Unknown) > 0 {
+		ready += fmt.Sprintf(" (%d unknown)", len(set.Unknown))
 	}
 	drifted := fmt.Sprint(set.Drifted)
 	if set.Unchecked > 0 {
@@ -144,8 +179,16 @@ func setRow(set status.Set, now time.Time) []string {
 	}
 	return []string{
 		set.Namespace, set.Name, source, revision, age(set.Deployed, now),
-		fmt.Sprintf("%d/%d", set.Ready, set.Objects), drifted, age(set.Recorded, now), object.Few(pauses),
+		ready, drifted, age(set.Recorded, now), object.Few(pauses),
 	}
+}
+
+// revisionName prefers the commit of a checkout, whose own digest tells nobody anything.
+func revisionName(revision, commit string) string {
+	if strings.HasPrefix(revision, "sha256:") && commit != "" {
+		revision = "sha1:" + commit
+	}
+	return shortRevision(revision)
 }
 
 var longDigest = regexp.MustCompile(`sha\d+:([0-9a-f]{7})[0-9a-f]+$`)
@@ -198,9 +241,13 @@ func setDetails(set status.Set, now time.Time) []line {
 	for _, o := range set.Attention {
 		lines = append(lines, newLine(changed, "  %s: %s", placed(o.Target), strings.Join(o.Problems, "; ")))
 	}
-	rows := [][]string{{"DEPLOYED", "REVISION", "RESULT", "OBJECTS"}}
+	for _, target := range set.Unknown {
+		lines = append(lines, newLine(faint, "The health of %s is unknown; --health-rules can say when it is ready.", placed(target)))
+	}
+	rows := [][]string{{"DEPLOYED", "REVISION", "RESULT", "OBJECTS", "HEALTH"}}
 	for _, deploy := range set.Deploys {
-		rows = append(rows, []string{age(deploy.Time, now), shortRevision(deploy.Revision), string(deploy.Result), deploy.Summary()})
+		readiness := cmp.Or(string(deploy.Health), "unknown")
+		rows = append(rows, []string{age(deploy.Time, now), shortRevision(deploy.Revision), string(deploy.Result), deploy.Summary(), readiness})
 	}
 	if len(set.Deploys) > 0 {
 		lines = append(append(lines, line{}), table(rows)...)

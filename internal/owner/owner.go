@@ -13,6 +13,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/field"
+	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -180,4 +181,9 @@ type Dropper interface {
 // Parent is an owner that is an object itself, which other systems' alerts are about.
 type Parent interface {
 	Reference() (parent *corev1.ObjectReference, revision string)
+}
+
+// HealthChecker is an owner that has health rules of its own, which win over the user's.
+type HealthChecker interface {
+	HealthChecks() []health.Spec
 }

@@ -14,7 +14,8 @@ type Stamp struct{ User, Manager string }
 // subresource, so the name outlasts a scale by somebody else.
 func (owners Owners) Stamp(annotations map[string]string) Stamp {
 	user := annotations[object.EditedByKey]
-	writers := owners.Where(func(o Owner) bool { return o.Subresource != "status" })
+	// The name also outlasts trueup's putting a pause back.
+	writers := owners.Where(func(o Owner) bool { return o.Subresource != "status" && o.Manager != object.PauseManager })
 	if user == "" || len(writers) == 0 {
 		return Stamp{}
 	}

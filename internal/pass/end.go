@@ -9,6 +9,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/desired"
+	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/report"
 	"github.com/trueup-gitops/trueup/internal/rollout"
@@ -95,8 +96,12 @@ func (p *pass) catchUp(ctx context.Context) {
 	p.Watch(ctx, inForce.Snapshots()...)
 	s.ForgetGone(p.snap)
 	now := time.Now()
+	written := map[object.ID]*live.Sighting{}
 	for _, it := range p.items {
 		before := it.Seen()
+		if it.Action().Applies() && !s.Settings.DryRun {
+			written[it.id] = before
+		}
 		it.LookUp()
 		changed := it.Seen() != nil && (before == nil || before.State != it.Seen().State)
 		vanished := it.Seen() == nil && before != nil && it.Action() == report.Unchanged
@@ -104,7 +109,7 @@ func (p *pass) catchUp(ctx context.Context) {
 			s.Daemon.LookAgain(it.Manifest().ID, now)
 		}
 	}
-	p.takeHealth(ctx)
+	p.takeHealth(ctx, written)
 	if !short {
 		return
 	}

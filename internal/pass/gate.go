@@ -2,7 +2,6 @@ package pass
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -46,16 +45,18 @@ func (p *pass) wait(ctx context.Context, name string, gate rollout.Gate) (result
 			news = append(news, it)
 		}
 	}
+	w.findCauses(ctx, false)
 	results.Ends = w.ends()
 	switch {
 	case results.Err != nil:
 	case w.verdict.State == health.Ready:
 		results.Open = w.verdict.Open
+		w.logUnknown()
 	default:
 		results.Shut = w.String()
 		results.GateFailed = p.set.Daemon == nil || p.leaveAt(name, w)
 		if results.GateFailed {
-			p.report.Fail(errors.Join(w.faults()...))
+			p.failAt(ctx, w)
 		}
 		if p.set.Daemon != nil {
 			p.followInBackground(w)
@@ -64,9 +65,34 @@ func (p *pass) wait(ctx context.Context, name string, gate rollout.Gate) (result
 	return results, news
 }
 
+// failAt reports why a gate stays shut.
+func (p *pass) failAt(ctx context.Context, w *waiting) {
+	w.findCauses(ctx, true)
+	for i, fault := range w.faults() {
+		id := w.verdict.Blocking[i]
+		p.report.Fail(fault)
+		p.unready = append(p.unready, fault.Error())
+		p.noteTold(id, w.why(id))
+	}
+}
+
+// logUnknown says of a single pass's open gate what it has not waited for.
+func (w *waiting) logUnknown() {
+	var unknown []string
+	for _, id := range slices.SortedFunc(maps.Keys(w.healthOf), object.Compare) {
+		if w.healthOf[id].State == health.Unknown && w.set.Daemon == nil {
+			unknown = append(unknown, id.String())
+		}
+	}
+	if len(unknown) > 0 {
+		w.set.Log.Info(redact.Printable("not waited for, as its health is unknown: " + object.Few(unknown) + "; --health-rules can say when it is ready"))
+	}
+}
+
 // block is how a single pass waits.
 func (p *pass) block(ctx context.Context, w *waiting) error {
 	// A daemon beside this run is to guard what has been written, and a run after a kill is to go on from here.
+	p.noteDelivery("it waits for " + w.String())
 	if err := p.set.Save(ctx); err != nil {
 		return err
 	}
@@ -168,7 +194,8 @@ func (p *pass) watchHealth(ctx context.Context, manifests []*object.Manifest) *w
 	}
 	own := &p.ownWatch
 	if own.watcher == nil {
-		own.watcher = &watch.Watcher{Cluster: s.Engine.Cluster, View: s.Identity.View, Log: zap.NewNop(), HealthChanged: p.HealthChanged}
+		own.watcher = &watch.Watcher{Cluster: s.Engine.Cluster, View: s.Identity.View, Judge: s.Engine.Judge, Log: zap.NewNop()}
+		own.watcher.HealthChanged = p.HealthChanged
 		own.watcher.Changed = func(object.ID, *live.Sighting, *unstructured.Unstructured) {}
 		own.life, own.stop = context.WithCancel(own.life)
 		own.manifests = map[object.ID]*object.Manifest{}

@@ -1,37 +1,34 @@
 package pass
 
 import (
+	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"sync"
+	"time"
 
-	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/owner"
-	"github.com/trueup-gitops/trueup/internal/redact"
 	"github.com/trueup-gitops/trueup/internal/report"
-	"github.com/trueup-gitops/trueup/internal/telemetry"
 )
 
-// maxReason bounds a controller's message, which may hold a whole log.
-const maxReason = 512
-
-// setHealth is the health of a set's objects, as the watch tells it.
+// setHealth is the health of a set's objects, as a daemon's watch tells it.
 type setHealth struct {
-	// changed wakes whoever waits at a gate.
-	changed owner.Signal
+	// changed wakes whoever waits at a gate, and news wakes Attend.
+	changed, news owner.Signal
 
-	mu      sync.Mutex
-	unready map[object.ID]health.Health
-	// lateBinding says of each StorageClass that was looked up whether it binds a claim only for a Pod.
-	lateBinding map[string]bool
+	mu     sync.Mutex
+	ledger health.Ledger
+	// unready counts the ledger's objects that are.
+	unready int
+	// taken is set while the ledger has every object as the last pass left it, or newer.
+	taken bool
 }
 
 func newSetHealth() *setHealth {
-	return &setHealth{changed: owner.NewSignal(), unready: map[object.ID]health.Health{}, lateBinding: map[string]bool{}}
+	return &setHealth{changed: owner.NewSignal(), news: owner.NewSignal()}
 }
 
 // HealthChanged hears from the watch that an object's health has changed, or that it is gone and was last as seen.
@@ -45,113 +42,98 @@ func (r *Runner) HealthChanged(id object.ID, seen *live.Sighting, gone bool) {
 		r.health.mu.Lock()
 		defer r.health.mu.Unlock()
 		r.noteHealth(target.ByID[id], seen)
-		r.set.Engine.Metrics.NotReady(r.set.Identity.Name, len(r.health.unready))
+		r.set.Engine.Metrics.NotReady(r.set.Identity.Name, r.health.unready)
+		r.health.news.Raise()
 	}
 }
 
 // noteHealth is called with the lock held.
 func (r *Runner) noteHealth(manifest *object.Manifest, seen *live.Sighting) {
-	_, wasUnready := r.health.unready[manifest.ID]
-	delete(r.health.unready, manifest.ID)
+	h := r.health
+	if h.ledger.Get(manifest.ID).IsUnready() {
+		h.unready--
+	}
 	if seen == nil {
+		h.ledger.Forget(manifest.ID)
 		return
 	}
-	now := r.health.resolve(seen.Health)
+	now := health.Observation{Health: r.circumstances.lasting(seen.Health), Manifest: manifest.Digest}
+	// A pass tells of a hook that fails.
+	now.Routine = r.set.HookOf(manifest) != nil || (manifest.GroupKind() != object.Pod && object.RunsOnce(manifest.GroupKind()) && now.State != health.Failed)
+	h.ledger.Note(manifest.ID, now, time.Now())
 	if now.IsUnready() {
-		r.health.unready[manifest.ID] = now
-	}
-	// A Job that is running is not ready, and that is no news.
-	if now.IsUnready() != wasUnready && !object.RunsOnce(manifest.GroupKind()) {
-		r.announceHealth(manifest, seen, now)
+		h.unready++
 	}
 }
 
-// announceHealth leaves out the controller's words, which may have a value.
-func (r *Runner) announceHealth(manifest *object.Manifest, seen *live.Sighting, now health.Health) {
-	event := telemetry.Event{Reason: "Ready", Message: "it is ready", Audience: telemetry.Team}
-	if now.IsUnready() {
-		event = telemetry.Event{Reason: "NotReady", Message: "it is not ready", Warning: true, Audience: telemetry.Team}
-	}
-	ref, _ := r.set.Engine.Cluster.Ref(manifest.ID, manifest.Version) // It has been seen.
-	r.set.Emit(ref, seen, event)
-}
-
-// takeHealth starts the account of the set's health afresh.
-func (p *pass) takeHealth(ctx context.Context) {
-	r := p.Runner
+// takeHealth starts the account of the set's health afresh. written has the server's answers to the pass's writes.
+func (p *pass) takeHealth(ctx context.Context, written map[object.ID]*live.Sighting) {
 	for _, it := range p.items {
 		if it.Seen() != nil {
 			p.learnClass(ctx, it.Seen().Health.Class)
 		}
 	}
-	r.health.mu.Lock()
-	defer r.health.mu.Unlock()
-	maps.DeleteFunc(r.health.unready, func(id object.ID, _ health.Health) bool { return p.byID[id] == nil })
-	for _, it := range p.items {
-		it.LookUp() // Under the lock, so that no event comes between.
-		r.noteHealth(it.Manifest(), it.Seen())
-	}
-	r.set.Engine.Metrics.NotReady(r.set.Identity.Name, len(r.health.unready))
-}
-
-// learnClass looks up the StorageClass of a pending claim, unless it is known. name may be "".
-func (p *pass) learnClass(ctx context.Context, name string) {
 	h := p.health
 	h.mu.Lock()
-	_, known := h.lateBinding[name]
-	h.mu.Unlock()
-	if known || name == "" {
-		return
+	defer h.mu.Unlock()
+	h.ledger.Retain(func(id object.ID) bool { return p.byID[id] != nil })
+	for _, it := range p.items {
+		it.LookUp() // Under the lock, so that no event comes between.
+		seen := it.Seen()
+		// The watch may still have the object as it was before the write. A Job may really be gone.
+		if own := written[it.id]; own != nil && ((seen == nil && !object.RunsOnce(it.id.GroupKind())) || (seen != nil && seen.Before(own.ResourceVersion))) {
+			seen = own
+		}
+		p.noteHealth(it.Manifest(), seen)
 	}
-	// Whoever may not read classes waits for the claim.
-	class, _, _ := p.snap.Planner.Cluster.Find(ctx, health.ClassID(name))
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.lateBinding[name] = health.BindsLate(class)
-}
-
-// forgetClasses has those classes looked up again that were not found to bind late.
-func (h *setHealth) forgetClasses() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	maps.DeleteFunc(h.lateBinding, func(_ string, late bool) bool { return !late })
-}
-
-// resolve counts a claim as ready that only lacks a Pod. It is called with the lock held.
-func (h *setHealth) resolve(now health.Health) health.Health {
-	if h.lateBinding[now.Class] {
-		return health.Health{}
+	h.unready = 0
+	for _, entry := range h.ledger.All() {
+		if entry.IsUnready() {
+			h.unready++
+		}
 	}
-	return now
+	h.taken = true
+	p.set.Engine.Metrics.NotReady(p.set.Identity.Name, h.unready)
+	h.news.Raise()
 }
 
-func (h *setHealth) resolved(now health.Health) health.Health {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.resolve(now)
+// doubtHealth is called before a pass writes anything.
+func (r *Runner) doubtHealth() {
+	r.health.mu.Lock()
+	defer r.health.mu.Unlock()
+	r.health.taken = false
 }
 
-// Unready returns an entry for each object that is not ready.
-func (r *Runner) Unready() []report.Entry {
+// Health returns an entry for each object that is not ready, or whose health is unknown.
+func (r *Runner) Health() []report.Entry {
 	r.health.mu.Lock()
 	defer r.health.mu.Unlock()
 	target := r.set.Target()
 	var entries []report.Entry
-	for id, now := range r.health.unready {
-		if manifest := target.ByID[id]; manifest != nil {
-			entry := report.Entry{ID: id, Version: manifest.Version, Action: report.Unchanged}
-			entry.Health = "not ready: " + reasonOf(target, manifest, now)
-			entries = append(entries, entry)
+	for id, now := range r.health.ledger.All() {
+		manifest := target.ByID[id]
+		if manifest == nil || (!now.IsUnready() && now.State != health.Unknown) {
+			continue
 		}
+		entry := report.Entry{ID: id, Version: manifest.Version, Action: report.Unchanged, Health: "unknown: " + now.Reason}
+		if now.IsUnready() {
+			entry.Health = "not ready: " + cmp.Or(now.Told, reasonOf(target, manifest, now.Health))
+		}
+		entries = append(entries, entry)
 	}
 	return entries
 }
 
-// reasonOf returns a controller's words about an object, which may quote it or a Secret. manifest may be nil.
-func reasonOf(snap *desired.Snapshot, manifest *object.Manifest, h health.Health) string {
-	secrets := slices.Clip(snap.Secrets())
-	if manifest != nil && manifest.Sensitive {
-		secrets.AddObject(manifest.Object().Object)
+// Ailing returns the objects that the team has been told of, and that have not recovered, each with its cause.
+func (r *Runner) Ailing() []report.Entry {
+	r.health.mu.Lock()
+	defer r.health.mu.Unlock()
+	var entries []report.Entry
+	for id, now := range r.health.ledger.All() {
+		if now.Told != "" {
+			entries = append(entries, report.Entry{ID: id, Health: now.Told})
+		}
 	}
-	return redact.Shorten(redact.URLs(secrets.Text(h.Reason)), maxReason)
+	slices.SortFunc(entries, func(a, b report.Entry) int { return object.Compare(a.ID, b.ID) })
+	return entries
 }

@@ -120,8 +120,12 @@ func (p *pass) write(ctx context.Context, items []*item, do func(*item)) (result
 		p.watchRuns(ctx, list.Where(items, (*item).Changes))
 	}
 	engine.EachObject(p.set.Engine, "applying", items, do)
+	p.circumstances.noteCreations(items)
 	results.Outcomes = make([]rollout.Outcome, len(items))
 	for i, it := range items {
+		if it.IsDeployment() && !it.isHook && it.Action().Applies() {
+			p.changedAt = time.Now()
+		}
 		results.Outcomes[i] = it.outcome()
 		if errors.Is(it.Err(), apply.ErrLingering) && errors.Is(context.Cause(ctx), engine.ErrClaimExpired) {
 			results.Outcomes[i] = rollout.Outcome{Ending: rollout.Lingering, Result: rollout.Broken}
@@ -174,7 +178,8 @@ func (p *pass) putInForce() {
 	s := p.set
 	s.PutInForce(p.inForce)
 	if p.board.RollsOut() {
-		p.health.forgetClasses() // The revision may bring a class that was missing.
+		p.doubtHealth()
+		p.circumstances.forgetClasses() // The revision may bring a class that was missing.
 	}
 	if s.Daemon == nil {
 		return

@@ -13,6 +13,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/desired"
+	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -46,6 +47,15 @@ type pass struct {
 
 	// outdated is set if the chart must be rendered again, as another run has deployed it meanwhile.
 	outdated bool
+
+	// rules has the health rule of each object that has one.
+	rules map[object.ID]*health.Rule
+	// unreadyBefore has the health of the objects that were not ready when the pass began.
+	unreadyBefore []health.Health
+	// changedAt is when the pass last deployed or pruned an object other than a hook.
+	changedAt time.Time
+	// unready is for Result.
+	unready []string
 
 	report report.Report
 	pruned []report.Entry
@@ -139,15 +149,18 @@ func (p *pass) run(ctx context.Context) Result {
 		p.report.Warnings = append(p.report.Warnings, notice)
 	}
 	p.nextAt = until
+	p.assignRules()
 	p.Watch(ctx, slices.Concat(p.inForce.Snapshots(), p.set.InForce().Snapshots())...)
 	p.list(ctx)
+	p.unreadyBefore = p.unreadyHealth()
 
 	p.board = p.newBoard()
 	p.drive(ctx)
 
 	var result Result
 	if !p.wasRefused() {
-		result.deployed = p.noteDeploy()
+		p.noteDelivery("")
+		result.deployed = p.noteDeploy(ctx)
 		p.report.Fail(p.store(ctx))
 	}
 	p.writeReport()
@@ -155,6 +168,7 @@ func (p *pass) run(ctx context.Context) Result {
 		p.catchUp(ctx)
 	}
 	result.Report = p.report
+	result.unready = p.unready
 	result.NextAt = decide.Earliest(p.nextAt, p.board.RetryAt())
 	return result
 }

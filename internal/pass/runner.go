@@ -21,8 +21,10 @@ import (
 
 // Runner makes the passes of one set, which never overlap, and keeps what one leaves for the next.
 type Runner struct {
-	set    *engine.Set
-	health *setHealth
+	set           *engine.Set
+	health        *setHealth
+	circumstances *circumstances
+	ownersRules   ownersRules
 	// claimant names this process in the inventory's claims.
 	claimant string
 	// passing is set while a pass works on objects.
@@ -43,7 +45,9 @@ type Runner struct {
 
 // NewRunner makes no request.
 func NewRunner(set *engine.Set) *Runner {
-	return &Runner{set: set, health: newSetHealth(), claimant: rand.Text(), stopWaiting: func() {}, blockers: &cascade.Blockers{}}
+	return &Runner{
+		set: set, health: newSetHealth(), circumstances: newCircumstances(), claimant: rand.Text(), stopWaiting: func() {}, blockers: &cascade.Blockers{},
+	}
 }
 
 // Request says how to make a pass.
@@ -63,6 +67,8 @@ type Result struct {
 	// deployed is the deploy that the pass has completed, if any, and refused the newest revision, if that was refused.
 	deployed *inventory.Deploy
 	refused  string
+	// unready has those of the report's errors that say why an object is not ready. They are masked.
+	unready []string
 }
 
 // Kind sums the result up.
@@ -98,11 +104,9 @@ func (r *Runner) Pass(ctx context.Context, request Request) (result Result) {
 	}
 	r.logged = result.Report.LogProblems(s.Log, r.logged)
 	r.announce(result)
-	revision := ""
-	if snap := s.Target(); snap != nil {
-		revision = snap.Revision
-	}
-	s.Engine.Metrics.Passed(s.Identity.Name, revision, time.Since(began), result.Kind())
+	s.Engine.Metrics.Passed(s.Identity.Name, time.Since(began), result.Kind())
+	deployed, waiting := r.revisions()
+	s.Engine.Metrics.Revisions(s.Identity.Name, deployed, waiting)
 	s.Engine.Metrics.Coverage(s.Identity.Name, result.Report.Unverified != "", result.Report.Unguarded != "")
 	return result
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/trueup-gitops/trueup/internal/cause"
 	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/inventory"
@@ -19,6 +20,8 @@ const (
 	// A wait says what it waits for at each waitTick. At every readEvery-th, it reads the objects that no watch shows.
 	waitTick  = 500 * time.Millisecond
 	readEvery = 4
+	// firstLook is the tick at which a single pass looks for the causes. It looks again each time that the wait has doubled.
+	firstLook = 30
 	// judgeDelay gathers a burst of events into one judgement.
 	judgeDelay = 20 * time.Millisecond
 )
@@ -51,6 +54,9 @@ type awaited struct {
 	unwatched bool
 	// fault is why it could not be read.
 	fault error
+	// cause is as of the last look at its Pods, which is final once it has failed.
+	cause        cause.Cause
+	causeIsFinal bool
 }
 
 func (p *pass) newWaiting(ctx context.Context, gate rollout.Gate) *waiting {
@@ -121,7 +127,7 @@ func (w *waiting) ends() []rollout.RunEnd {
 		}
 		switch state := w.healthOf[id].State; {
 		case state == health.Failed:
-			ends = append(ends, rollout.RunEnd{ID: a.id, UID: a.seen.UID, Failure: w.reason(id)})
+			ends = append(ends, rollout.RunEnd{ID: a.id, UID: a.seen.UID, Failure: w.why(id)})
 		case state < health.Suspended:
 			ends = append(ends, rollout.RunEnd{ID: a.id, UID: a.seen.UID})
 		}
@@ -142,7 +148,7 @@ func (w *waiting) judge() {
 	w.healthOf = make(map[object.ID]health.Health, len(w.objects))
 	for id, a := range w.objects {
 		w.catchUp(a)
-		w.healthOf[id] = w.health.resolved(a.health())
+		w.healthOf[id] = w.circumstances.now(id, a.health())
 	}
 	w.verdict = w.gate.Judge(w.healthOf)
 }
@@ -207,7 +213,7 @@ func (w *waiting) read(ctx context.Context, a *awaited) {
 		a.gone = u == nil
 	}
 	if u != nil {
-		a.take(live.Sight(u, w.set.Identity.View))
+		a.take(w.set.Sight(u))
 	}
 }
 
@@ -215,11 +221,12 @@ func (w *waiting) read(ctx context.Context, a *awaited) {
 func (w *waiting) follow(ctx context.Context) {
 	ticker := time.NewTicker(waitTick)
 	defer ticker.Stop()
-	before, recorded := w.verdict.State, 0
+	before, recorded, nextLook := w.verdict.State, 0, firstLook
 	for ticks := 0; ctx.Err() == nil; w.judge() {
 		if ends := w.ends(); len(ends) != recorded {
 			recorded = len(ends)
-			w.recordEnds(ctx, ends)
+			w.findCauses(ctx, false)
+			w.recordEnds(ctx, w.ends())
 		}
 		if w.verdict.State != before {
 			return
@@ -236,6 +243,10 @@ func (w *waiting) follow(ctx context.Context) {
 			if ticks%readEvery == 0 {
 				w.readUnwatched(ctx)
 			}
+			if ticks == nextLook && w.set.Daemon == nil { // A daemon's look is Attend's.
+				nextLook *= 2
+				w.logCauses(ctx)
+			}
 		}
 	}
 }
@@ -246,10 +257,6 @@ func (w *waiting) readUnwatched(ctx context.Context) {
 			w.read(ctx, a)
 		}
 	}
-}
-
-func (w *waiting) reason(id object.ID) string {
-	return reasonOf(w.snap, w.objects[id].manifest, w.healthOf[id])
 }
 
 // String names the first object that is not ready, and says why.
@@ -269,11 +276,11 @@ func (w *waiting) faults() []error {
 	for _, id := range w.verdict.Blocking {
 		switch {
 		case w.healthOf[id].State == health.Failed:
-			errs = append(errs, fmt.Errorf("%s has failed: %s", id, w.reason(id)))
+			errs = append(errs, fmt.Errorf("%s has failed: %s", id, w.why(id)))
 		case w.verdict.State == health.Failed:
-			errs = append(errs, fmt.Errorf("%s is not ready: %s", id, w.reason(id)))
+			errs = append(errs, fmt.Errorf("%s is not ready: %s", id, w.why(id)))
 		default:
-			errs = append(errs, fmt.Errorf("%s is not ready within --timeout %s: %s", id, w.set.Settings.Timeout, w.reason(id)))
+			errs = append(errs, fmt.Errorf("%s is not ready within --timeout %s: %s", id, w.set.Settings.Timeout, w.why(id)))
 		}
 	}
 	return errs

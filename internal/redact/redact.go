@@ -27,12 +27,18 @@ const shortSecret = 6
 type Secrets []string
 
 // Add records value, with the forms that it takes in messages: encoded, decoded, quoted and line by line.
+// Of a URL it also records the password.
 func (s *Secrets) Add(value string) {
 	plains := []string{value}
 	if decoded, err := base64.StdEncoding.DecodeString(value); err == nil {
 		plains = append(plains, string(decoded))
 	}
 	for _, plain := range plains {
+		if address, err := url.Parse(strings.TrimSpace(plain)); err == nil {
+			if password, has := address.User.Password(); has {
+				*s = append(*s, password)
+			}
+		}
 		quoted := strconv.Quote(plain)
 		*s = append(*s, plain, quoted[1:len(quoted)-1], url.QueryEscape(plain), base64.StdEncoding.EncodeToString([]byte(plain)))
 		for line := range strings.Lines(plain) {
@@ -116,13 +122,13 @@ func (m *masked) As(target any) bool   { return errors.As(m.cause, target) }
 var (
 	userInfo = regexp.MustCompile(`(://)[^\s"']*@([^\s"'@/]+(/|$|[\s"']))`)
 	query    = regexp.MustCompile(`(://[^\s"'?]+)\?[^\s"']+`)
-	digest   = regexp.MustCompile(`@sha\d+:`)
+	atDigest = regexp.MustCompile(`@sha\d+:`)
 )
 
 // URLs returns text without the user, password and query of any URL in it.
 func URLs(text string) string {
 	const digestMark = "\x00"
-	text = digest.ReplaceAllStringFunc(text, func(at string) string { return digestMark + at[1:] })
+	text = atDigest.ReplaceAllStringFunc(text, func(at string) string { return digestMark + at[1:] })
 	text = query.ReplaceAllString(userInfo.ReplaceAllString(text, "$1$2"), "$1")
 	return strings.ReplaceAll(text, digestMark, "@")
 }

@@ -66,7 +66,8 @@ func pauseOf(target scan.Target, meta *metav1.ObjectMeta, now time.Time, limit t
 	}
 	owners, _ := ownership.OfEntries(meta.ManagedFields) // Without them a duration counts from now.
 	author, _ := owners.Author(field.Annotation(object.PauseKey), "")
-	own := decide.OwnPause(&live.Sighting{Meta: object.Meta{Annotations: meta.Annotations}, PauseSetAt: author.Time}, inventory.Pause{}, now, limit)
+	seen := &live.Sighting{Meta: object.Meta{Annotations: meta.Annotations}, PauseSetAt: author.Time, PauseSetBy: author.Manager}
+	own := decide.OwnPause(seen, inventory.Pause{}, now, limit)
 	pause.Until = own.Until
 	pause.Reason = own.Reason
 	pause.HeldSince, _ = time.Parse(time.RFC3339, meta.Annotations[object.HeldSinceKey]) // It may be absent.

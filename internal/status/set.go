@@ -34,6 +34,12 @@ type reading struct {
 	now     time.Time
 	set     *Set
 	unseen  []scan.Unseen
+	health  *health.Judge
+	// held has the reason for each object that a newer revision has yet to reach.
+	held map[object.ID]string
+	// unready counts the objects other than hooks that are not ready, explained those that were looked into,
+	// and unjudged those that could not be read.
+	unready, explained, unjudged int
 
 	mu    sync.Mutex
 	found map[object.ID]found
@@ -55,22 +61,49 @@ func (r *reading) read(ctx context.Context) {
 		s.Error = fmt.Sprint(cmp.Or(err, errors.New("it has just been removed")))
 		return
 	}
-	revisions := stored.Revisions()
-	s.Origin = revisions.Origin
-	s.Revision = revisions.Revision
-	s.Unfinished = revisions.Earlier != "" || revisions.Underway
-	s.Deployed = revisions.Time
+	revisions, delivery := stored.Revisions(), stored.Delivery()
+	s.takeRevisions(revisions, delivery)
 	s.Recorded = ownership.LastWritten(stored.Head()).UTC()
 	s.Deploys = append(s.Deploys, stored.History()...)
 	slices.Reverse(s.Deploys)
-	if pause := decide.SetPause(live.Sight(stored.Head(), live.View{}), decide.Pause{}, r.now, r.options.MaxPause); pause.Active() {
+	if pause := decide.SetPause(live.Sight(stored.Head(), live.View{}), decide.Pause{}, stored.GrantedPause(), r.now, r.options.MaxPause); pause.Active() {
 		s.Pauses = append(s.Pauses, Pause{Until: pause.Until, Reason: pause.Reason, WholeSet: true})
 	}
-	r.findRefusal(ctx, stored.Head())
+	r.findRefusal(ctx, stored.Head(), slices.MaxFunc([]time.Time{revisions.Time, s.Deployed}, time.Time.Compare))
 	records := slices.SortedFunc(slices.Values(stored.All()), func(a, b inventory.Record) int { return object.Compare(a.ID, b.ID) })
+	r.assignRules(records, stored.HealthRules())
 	r.list(ctx, records)
+	r.held = map[object.ID]string{}
+	for _, held := range delivery.Held {
+		r.held[held.ID] = held.Reason
+	}
 	for _, record := range records {
 		r.judge(ctx, record)
+	}
+	for _, held := range delivery.Held {
+		if _, recorded := stored.Get(held.ID); !recorded {
+			s.Attention = append(s.Attention, Attention{Target: r.targetOf(held.ID), Problems: []string{"not created: " + held.Reason}})
+		}
+	}
+	r.noteLastDeploy()
+}
+
+func (s *Set) takeRevisions(inForce inventory.Revisions, delivery inventory.Delivery) {
+	s.Origin = inForce.Origin
+	s.Revision = cmp.Or(delivery.Revision, inForce.Revision)
+	s.Unfinished = inForce.Earlier != "" || inForce.Underway
+	s.Deployed = delivery.Changed
+	if !delivery.Lags(inForce) {
+		s.Revision = inForce.Revision // A later commit may have the same manifests.
+		return
+	}
+	s.Waiting = &Waiting{Revision: inForce.Revision, Commit: inForce.Commit, Since: inForce.Time, Objects: delivery.HeldCount}
+	s.Waiting.Reason = "a run has begun to deploy it, and has not ended"
+	if len(delivery.Held) > 0 {
+		s.Waiting.Reason = fmt.Sprintf("%s: %s", delivery.Held[0].ID, delivery.Held[0].Reason)
+	}
+	if delivery.Revision != "" {
+		s.Origin = cmp.Or(delivery.Origin, inventory.Origin{Source: inForce.Source, Path: inForce.Path})
 	}
 }
 
@@ -90,7 +123,7 @@ func (r *reading) take(u *unstructured.Unstructured) {
 		Labels: u.GetLabels(), Annotations: u.GetAnnotations(), ManagedFields: u.GetManagedFields(), CreationTimestamp: u.GetCreationTimestamp(),
 	}
 	target := scan.Target{APIVersion: u.GetAPIVersion(), Kind: u.GetKind(), Namespace: u.GetNamespace(), Name: u.GetName()}
-	taken := found{seen: live.Sight(u, live.View{}), edits: scan.Examine(target, meta, scan.Options{Tools: r.options.Tools}).Edits}
+	taken := found{seen: live.SightWith(r.health, u, live.View{}), edits: scan.Examine(target, meta, scan.Options{Tools: r.options.Tools}).Edits}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.found[target.ID()] = taken
@@ -99,14 +132,19 @@ func (r *reading) take(u *unstructured.Unstructured) {
 	}
 }
 
+func (r *reading) targetOf(id object.ID) scan.Target {
+	ref, _ := r.client.Ref(id, "") // A kind that is gone has no version.
+	apiVersion := id.GroupKind().WithVersion(ref.GVK.Version).GroupVersion().String()
+	return scan.Target{APIVersion: apiVersion, Kind: id.Kind, Namespace: id.Namespace, Name: id.Name}
+}
+
 func (r *reading) judge(ctx context.Context, record inventory.Record) {
-	ref, _ := r.client.Ref(record.ID, "") // A kind that is gone has no version.
-	apiVersion := record.GroupKind().WithVersion(ref.GVK.Version).GroupVersion().String()
-	target := scan.Target{APIVersion: apiVersion, Kind: record.Kind, Namespace: record.Namespace, Name: record.Name}
+	target := r.targetOf(record.ID)
 	if _, listed := r.found[record.ID]; !listed {
-		u, _, err := r.client.Find(ctx, record.ID)
+		u, ref, err := r.client.Find(ctx, record.ID)
 		if err != nil {
 			r.unseen = append(r.unseen, scan.UnseenBecause(ref.Resource, err))
+			r.unjudged++
 			return
 		}
 		if u != nil {
@@ -114,13 +152,19 @@ func (r *reading) judge(ctx context.Context, record inventory.Record) {
 		}
 	}
 	f := r.found[record.ID]
-	problems := slices.DeleteFunc([]string{r.readiness(ctx, record, f.seen), r.drift(record, f)}, func(problem string) bool { return problem == "" })
+	unready := r.readiness(ctx, record, f.seen)
+	problems := slices.DeleteFunc([]string{unready, r.drift(record, f)}, func(problem string) bool { return problem == "" })
+	if reason, held := r.held[record.ID]; held {
+		problems = append(problems, "held back: "+reason)
+	}
 	if pause := decide.OwnPause(f.seen, record.Pause, r.now, r.options.MaxPause); pause.Active() {
 		r.set.Pauses = append(r.set.Pauses, Pause{Target: target, Until: pause.Until, Reason: pause.Reason})
-		problems = append(problems, pause.String())
+		if !strings.HasSuffix(r.held[record.ID], pause.String()) {
+			problems = append(problems, pause.String())
+		}
 	}
 	if len(problems) > 0 {
-		r.set.Attention = append(r.set.Attention, Attention{Target: target, Problems: problems})
+		r.set.Attention = append(r.set.Attention, Attention{Target: target, Problems: problems, Unready: unready != ""})
 	}
 }
 
@@ -129,38 +173,12 @@ func isTransient(record inventory.Record) bool {
 	return record.Hook || record.GroupKind() == object.Job
 }
 
-// readiness counts the object, and says why it is not ready, or "".
-func (r *reading) readiness(ctx context.Context, record inventory.Record, seen *live.Sighting) string {
-	if seen == nil && isTransient(record) && record.Run.Failure == "" {
-		return ""
-	}
-	r.set.Objects++
-	switch {
-	case seen == nil && record.Run.Failure != "":
-		return "failed: " + record.Run.Failure
-	case seen == nil:
-		return "it does not exist"
-	case !seen.Health.IsUnready() || r.awaitsOnlyAPod(ctx, seen.Health):
-		r.set.Ready++
-		return ""
-	case record.Sensitive:
-		return "not ready"
-	}
-	return "not ready: " + redact.Shorten(redact.URLs(r.secrets.Long().Text(seen.Health.Reason)), 200)
-}
-
-func (r *reading) awaitsOnlyAPod(ctx context.Context, h health.Health) bool {
-	if h.Class == "" {
-		return false
-	}
-	class, _, _ := r.client.Find(ctx, health.ClassID(h.Class)) // Without it the claim is not ready.
-	return health.BindsLate(class)
-}
-
 // drift counts the object, and says how it differs, or "".
 func (r *reading) drift(record inventory.Record, f found) string {
 	switch {
 	case record.Hook, f.seen == nil && isTransient(record):
+		return ""
+	case record.Deploying && r.held[record.ID] != "":
 		return ""
 	case record.Deploying:
 		return "it awaits a deployment, or pruning"

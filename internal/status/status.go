@@ -5,6 +5,7 @@ package status
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/inventory/secrets"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -29,6 +31,8 @@ type Options struct {
 	// Tools are as for a scan.
 	Tools    []string
 	MaxPause time.Duration
+	// HealthRules win over those that a set's last run had.
+	HealthRules health.Rules
 }
 
 // Report is the command's result. Its JSON is trueup's output.
@@ -50,16 +54,21 @@ type Set struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
 	inventory.Origin
+	// Revision is the last one that reached all objects, or until one has, the first.
 	Revision string `json:"revision"`
-	// Unfinished is set if the revision has not reached all objects.
-	Unfinished bool      `json:"unfinished,omitempty"`
-	Deployed   time.Time `json:"deployed,omitzero"`
+	// Unfinished is set while a rollout has begun, and has not come to its end.
+	Unfinished bool `json:"unfinished,omitempty"`
+	// Deployed is when a deployment last changed the set's objects.
+	Deployed time.Time `json:"deployed,omitzero"`
+	Waiting  *Waiting  `json:"waiting,omitempty"`
 	// Recorded is when a run last wrote the inventory.
 	Recorded time.Time `json:"recorded,omitzero"`
 
 	Objects int `json:"objects"`
 	Ready   int `json:"ready"`
-	Drifted int `json:"drifted"`
+	// Unknown has the objects whose status says nothing that trueup understands. They do not count as ready.
+	Unknown []scan.Target `json:"unknown,omitempty"`
+	Drifted int           `json:"drifted"`
 	// Unchecked counts the objects that were written since they last matched, of which only a pass can tell more.
 	Unchecked int         `json:"unchecked"`
 	Pauses    []Pause     `json:"pauses"`
@@ -72,10 +81,38 @@ type Set struct {
 	Error string `json:"error,omitempty"`
 }
 
+// Waiting is a revision that has not reached all objects.
+type Waiting struct {
+	Revision string    `json:"revision"`
+	Commit   string    `json:"commit,omitempty"`
+	Since    time.Time `json:"since,omitzero"`
+	// Objects counts those that are held back, and Reason says why the first is.
+	Objects int    `json:"objects"`
+	Reason  string `json:"reason"`
+}
+
 // Attention is an object that needs it.
 type Attention struct {
 	scan.Target
 	Problems []string `json:"problems"`
+	// Unready is set if the first problem is that the object is not ready.
+	Unready bool `json:"unready,omitempty"`
+}
+
+// Fault says why the report is no answer to how the sets stand, or is nil.
+func (r Report) Fault() error {
+	switch {
+	case slices.ContainsFunc(r.Sets, func(set Set) bool { return set.Error != "" }):
+		return errors.New("an inventory cannot be read")
+	case r.LacksInventories() && len(r.Guarded) == 0:
+		return errors.New("cannot list the inventories, which are Secrets; with rights in one namespace only, name it with -n")
+	}
+	return nil
+}
+
+// LacksInventories reports whether they could not be listed.
+func (r Report) LacksInventories() bool {
+	return slices.ContainsFunc(r.Unseen, func(unseen scan.Unseen) bool { return unseen.Resource == "secrets" }) && len(r.Sets) == 0
 }
 
 // Read returns the status of the sets.

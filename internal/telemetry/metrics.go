@@ -19,7 +19,7 @@ const maxManagers = 50
 type Metrics struct {
 	detected, corrected, passes *prometheus.CounterVec
 	objects, fights, source     *prometheus.GaugeVec
-	notReady                    *prometheus.GaugeVec
+	notReady, waiting           *prometheus.GaugeVec
 	unverified, unguarded       *prometheus.GaugeVec
 	correction, duration        prometheus.Histogram
 	lastSuccess                 prometheus.Gauge
@@ -47,7 +47,8 @@ func NewMetrics(registry prometheus.Registerer) (*Metrics, error) {
 		objects:     gauge("trueup_objects", "Objects, by what was last done to each.", "name", "state"),
 		notReady:    gauge("trueup_objects_not_ready", "Objects that exist and are not ready.", "name"),
 		fights:      gauge("trueup_fights", "Objects that another writer keeps changing back.", "name"),
-		source:      gauge("trueup_source_info", "The revision in force.", "name", "revision"),
+		source:      gauge("trueup_source_info", "The last revision that reached all objects.", "name", "revision"),
+		waiting:     gauge("trueup_source_waiting_info", "The revision that a pause, a gate or an error holds back.", "name", "revision"),
 		unverified:  gauge("trueup_unverified", "1 while a set is judged by ownership alone.", "name"),
 		unguarded:   gauge("trueup_unguarded", "1 while nothing in a set is corrected, because of the state that its owner is in.", "name"),
 		correction:  histogram("trueup_drift_correction_seconds", "Time from starting on drift to having corrected it."),
@@ -58,7 +59,8 @@ func NewMetrics(registry prometheus.Registerer) (*Metrics, error) {
 	var err error
 	if registry != nil {
 		for _, c := range []prometheus.Collector{
-			m.detected, m.corrected, m.passes, m.objects, m.notReady, m.fights, m.source, m.unverified, m.unguarded, m.correction, m.duration, m.lastSuccess,
+			m.detected, m.corrected, m.passes, m.objects, m.notReady, m.fights, m.source, m.waiting,
+			m.unverified, m.unguarded, m.correction, m.duration, m.lastSuccess,
 		} {
 			err = errors.Join(err, registry.Register(c))
 		}
@@ -104,7 +106,7 @@ const (
 )
 
 // Passed records the end of a pass.
-func (m *Metrics) Passed(set, revision string, took time.Duration, result Result) {
+func (m *Metrics) Passed(set string, took time.Duration, result Result) {
 	for _, always := range []Result{Success, Error} {
 		m.passes.WithLabelValues(set, string(always)).Add(0)
 	}
@@ -114,9 +116,15 @@ func (m *Metrics) Passed(set, revision string, took time.Duration, result Result
 	}
 	m.duration.Observe(took.Seconds())
 	m.Fights(set, 0)
-	if revision != "" {
-		m.source.DeletePartialMatch(prometheus.Labels{"name": set})
-		m.source.WithLabelValues(set, strings.ToValidUTF8(revision, "?")).Set(1)
+}
+
+// Revisions records which revision a set has, and which waits. Either may be "".
+func (m *Metrics) Revisions(set, deployed, waiting string) {
+	for gauge, revision := range map[*prometheus.GaugeVec]string{m.source: deployed, m.waiting: waiting} {
+		gauge.DeletePartialMatch(prometheus.Labels{"name": set})
+		if revision != "" {
+			gauge.WithLabelValues(set, strings.ToValidUTF8(revision, "?")).Set(1)
+		}
 	}
 }
 
@@ -148,7 +156,7 @@ func (m *Metrics) Fights(set string, change int) { m.fights.WithLabelValues(set)
 func (m *Metrics) Forget(set string) {
 	for _, vector := range []*prometheus.MetricVec{
 		m.detected.MetricVec, m.corrected.MetricVec, m.passes.MetricVec, m.objects.MetricVec, m.fights.MetricVec, m.source.MetricVec,
-		m.notReady.MetricVec, m.unverified.MetricVec, m.unguarded.MetricVec,
+		m.notReady.MetricVec, m.waiting.MetricVec, m.unverified.MetricVec, m.unguarded.MetricVec,
 	} {
 		vector.DeletePartialMatch(prometheus.Labels{"name": set})
 	}

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/trueup-gitops/trueup/internal/document"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -23,8 +24,8 @@ const (
 	// A burst ends after a pause of burstGap, or after maxBurst.
 	burstGap, maxBurst = 2 * time.Second, 20 * time.Second
 	// Slack cuts a message at 4,000 characters.
-	maxLines, maxLine = 12, 300
-	maxListed         = 100
+	maxLines, maxLine, maxText = 12, 1500, 3900
+	maxListed                  = 100
 )
 
 // Receiver is where notifications go. The URL is a credential, so no error has it.
@@ -115,12 +116,17 @@ func (b *burst) notification() notification {
 		b.sort()
 	}
 	var lines []string
+	size := 0
 	for _, n := range b.listed[:min(len(b.listed), maxLines)] {
 		text := n.Message
 		if n.Name != "" {
 			text = object.ID{Kind: n.Kind, Namespace: n.Namespace, Name: n.Name}.String() + ": " + text
 		}
-		lines = append(lines, slackEscape.Replace(redact.Shorten(redact.Printable(n.Set+": "+text), maxLine)))
+		line := slackEscape.Replace(redact.Shorten(redact.Printable(n.Set+": "+text), maxLine))
+		if size += utf8.RuneCountInString(line) + 1; size > maxText && len(lines) > 0 {
+			break
+		}
+		lines = append(lines, line)
 	}
 	if more := len(b.listed) + b.omitted - len(lines); more > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more", more))

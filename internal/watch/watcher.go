@@ -4,6 +4,7 @@ package watch
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
@@ -24,6 +26,7 @@ type Kinds map[cluster.Resource][]string
 type Watcher struct {
 	Cluster *cluster.Client
 	View    live.View
+	Judge   *health.Judge
 	Log     *zap.Logger
 	// Changed is called when an object appears, goes, or changes in more than its status. It must not block.
 	// The Sighting is nil if the object is gone. The whole object is given only if it was seen before.
@@ -51,6 +54,8 @@ type stream struct {
 
 	// The rest is guarded by the Watcher's mu.
 	live, refused bool
+	// relist ends the current list and watch, and another begins.
+	relist context.CancelFunc
 	// synced is set unless the stream has failed for a reason that may pass.
 	synced  bool
 	objects map[object.ID]*live.Sighting
@@ -131,7 +136,7 @@ func (w *Watcher) start(life context.Context, at scope) *stream {
 				listed[id] = true
 			}
 			if deleted {
-				w.forget(s, id, live.Sight(u, w.View))
+				w.forget(s, id, live.SightWith(w.Judge, u, w.View))
 			} else {
 				w.record(s, id, u)
 			}
@@ -147,13 +152,34 @@ func (w *Watcher) start(life context.Context, at scope) *stream {
 	}
 	w.running.Go(func() {
 		defer markTried()
-		w.Cluster.Follow(ctx, cluster.Query{Ref: cluster.Ref{Resource: at.resource, Namespace: at.namespace}, Labels: w.View.Selector}, follower)
+		for ctx.Err() == nil {
+			round, relist := context.WithCancel(ctx)
+			w.mu.Lock()
+			s.relist = relist
+			w.mu.Unlock()
+			w.Cluster.Follow(round, cluster.Query{Ref: cluster.Ref{Resource: at.resource, Namespace: at.namespace}, Labels: w.View.Selector}, follower)
+		}
 	})
 	return s
 }
 
+// Rejudge lists the kinds of these objects again, as their health rules have changed and no whole object is kept.
+func (w *Watcher) Rejudge(ids []object.ID) {
+	if len(ids) == 0 {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, s := range w.streams {
+		if slices.ContainsFunc(ids, func(id object.ID) bool { return s.objects[id] != nil }) {
+			s.live = false
+			s.relist()
+		}
+	}
+}
+
 func (w *Watcher) record(s *stream, id object.ID, u *unstructured.Unstructured) {
-	now := live.Sight(u, w.View)
+	now := live.SightWith(w.Judge, u, w.View)
 	w.mu.Lock()
 	before := s.objects[id]
 	s.objects[id] = now

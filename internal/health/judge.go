@@ -1,0 +1,93 @@
+package health
+
+import (
+	"sync"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/trueup-gitops/trueup/internal/object"
+)
+
+// Judge says how objects fare, by the rules that their sets have. It is safe for concurrent use.
+// A nil Judge has only the built-in rules and the conventions.
+type Judge struct {
+	// HasStatus reports whether a kind has a status subresource.
+	HasStatus func(schema.GroupVersionKind) bool
+
+	mu sync.RWMutex
+	// byID has the rule of each object that has one. bySet has the same for each set, to tell what has changed.
+	byID  map[object.ID]*Rule
+	bySet map[string]map[object.ID]*Rule
+}
+
+// Assign has a set's objects judged by these rules, in place of those that the set had.
+// It returns the objects that have got another rule.
+func (j *Judge) Assign(set string, rules map[object.ID]*Rule) (changed []object.ID) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.byID == nil {
+		j.byID = map[object.ID]*Rule{}
+		j.bySet = map[string]map[object.ID]*Rule{}
+	}
+	for id, rule := range j.bySet[set] {
+		if rules[id] == nil && j.byID[id] == rule {
+			delete(j.byID, id)
+			changed = append(changed, id)
+		}
+	}
+	for id, rule := range rules {
+		if before := j.byID[id]; before == nil || before.Spec != rule.Spec {
+			changed = append(changed, id)
+		}
+		j.byID[id] = rule
+	}
+	j.bySet[set] = rules
+	if len(rules) == 0 {
+		delete(j.bySet, set)
+	}
+	return changed
+}
+
+func (j *Judge) ruleOf(u *unstructured.Unstructured) *Rule {
+	if j == nil {
+		return nil
+	}
+	j.mu.RLock()
+	defer j.mu.RUnlock()
+	return j.byID[object.IDOf(u)]
+}
+
+// Of judges an object.
+func (j *Judge) Of(u *unstructured.Unstructured) Health {
+	kind, rule := u.GroupVersionKind().GroupKind(), j.ruleOf(u)
+	switch {
+	case object.MetaOf(u).Is(object.WaitKey, object.Disabled):
+		return Health{}
+	case rule == nil && runsToAnEnd(u): // It may be deleted the moment that it ends.
+		return ofRun(u)
+	case u.GetDeletionTimestamp() != nil && !runsToAnEnd(u):
+		return Progressing.Because("it is being deleted")
+	case rule != nil:
+		return rule.judge(u)
+	case isOfKubernetes(kind):
+		return ofKubernetes(u)
+	}
+	if health, judged := byBuiltInRule(u); judged {
+		return health
+	}
+	switch {
+	case hasStatus(u):
+		return byConventions(u)
+	case j != nil && j.HasStatus(u.GroupVersionKind()):
+		return Health{State: Unknown, Reason: noStatus, Untouched: true}
+	}
+	return Health{} // It is only configuration, as a ConfigMap is.
+}
+
+const noStatus = "it has no status yet"
+
+func hasStatus(u *unstructured.Unstructured) bool {
+	fields, isMapping := u.Object["status"].(map[string]any)
+	return len(fields) > 0 || (!isMapping && u.Object["status"] != nil)
+}

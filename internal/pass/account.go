@@ -1,0 +1,125 @@
+package pass
+
+import (
+	"context"
+	"time"
+
+	"github.com/trueup-gitops/trueup/internal/health"
+	"github.com/trueup-gitops/trueup/internal/inventory"
+	"github.com/trueup-gitops/trueup/internal/list"
+	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/redact"
+	"github.com/trueup-gitops/trueup/internal/report"
+	"github.com/trueup-gitops/trueup/internal/rollout"
+)
+
+// This file notes in the inventory what status is to say of a pass.
+
+// maxHeldReason bounds why an object is held back, which may be a server's error.
+const maxHeldReason = 300
+
+// noteDelivery notes which objects the revision has yet to reach. A single pass that is about to wait says for what.
+func (p *pass) noteDelivery(waitsFor string) {
+	s := p.set
+	if !p.deploys || s.Settings.DryRun {
+		return
+	}
+	var held []inventory.Held
+	hold := func(id object.ID, reason string) {
+		held = append(held, inventory.Held{ID: id, Reason: redact.Shorten(reason, maxHeldReason)})
+	}
+	for _, it := range list.Where(p.items, func(it *item) bool { return it.IsDeployment() && !it.isHook }) {
+		switch task := p.board.Task(it.id); {
+		case task.State == rollout.Withheld, task.State == rollout.Paused, task.State == rollout.Failed:
+			hold(it.id, it.Entry().Reason)
+		case task.IsPending() && task.HasWork():
+			hold(it.id, waitsFor)
+		}
+	}
+	for _, entry := range p.pruned {
+		if entry.Action == report.Deleted {
+			p.changedAt = time.Now()
+		} else if entry.Action == report.Paused {
+			hold(entry.ID, "it is to be pruned, and "+entry.Reason)
+		}
+	}
+	s.Inventory.NoteDelivery(p.snap.Revision, p.snap.Identity, held, p.changedAt.UTC().Truncate(time.Second))
+	s.Inventory.SetHealthRules(health.SpecsOf(p.rules))
+}
+
+// noteDeploy puts the pass in the set's history. It returns the deploy if that has just become complete.
+func (p *pass) noteDeploy(ctx context.Context) *inventory.Deploy {
+	if !p.deploys || p.set.Settings.DryRun {
+		return nil
+	}
+	deploy := inventory.Deploy{Revision: p.snap.Revision, Result: inventory.Complete, Objects: map[string]int{}}
+	deploy.Time = time.Now().UTC().Truncate(time.Second)
+	counts := map[report.Action]int{}
+	for _, entry := range p.pruned {
+		counts[entry.Action]++
+	}
+	for _, it := range list.Where(p.items, (*item).IsDeployment) {
+		counts[it.Action()]++
+	}
+	for action, count := range counts {
+		if action.Applies() || action == report.Deleted {
+			deploy.Objects[string(action)] = count
+		}
+	}
+	switch {
+	case counts[report.Failed] > 0 || (p.board.GateFailed() && p.board.RollsOut()):
+		deploy.Result = inventory.Failed
+	case counts[report.Paused] > 0 || p.board.Progress().Status != rollout.Complete:
+		deploy.Result = inventory.Waiting
+	}
+	// A single pass notes how the last deploy fared only now, so that one with nothing to do writes nothing.
+	if last := p.set.Inventory.LastDeploy(); len(deploy.Objects) > 0 && last.Result == inventory.Complete {
+		p.set.Inventory.NoteReadiness(p.readinessOf(ctx, p.unreadyBefore))
+	}
+	deploy, news := p.set.Inventory.NoteDeploy(deploy)
+	switch {
+	case !news:
+		return nil
+	case len(p.unready) > 0:
+		p.set.Inventory.NoteReadiness(inventory.NotReady)
+	case len(p.unreadyHealth()) == 0 && time.Now().After(p.circumstances.grownUpAt()), p.set.Settings.Wait:
+		p.set.Inventory.NoteReadiness(inventory.BecameReady)
+	}
+	if deploy.Result != inventory.Complete {
+		return nil
+	}
+	return &deploy
+}
+
+// unreadyHealth leaves out hooks, and objects that do not exist.
+func (p *pass) unreadyHealth() (unready []health.Health) {
+	for _, it := range p.items {
+		if !it.isHook && it.Seen() != nil && it.Seen().Health.IsUnready() {
+			unready = append(unready, it.Seen().Health)
+		}
+	}
+	return unready
+}
+
+func (p *pass) readinessOf(ctx context.Context, unready []health.Health) inventory.Readiness {
+	for _, h := range unready {
+		p.learnClass(ctx, h.Class)
+		if p.circumstances.lasting(h).IsUnready() {
+			return inventory.NotReady
+		}
+	}
+	return inventory.BecameReady
+}
+
+// revisions returns the revision that the set has, and the one that waits. Either may be "".
+func (r *Runner) revisions() (deployed, waiting string) {
+	s := r.set
+	if target := s.Target(); target != nil && (!s.Deploys() || s.Settings.DryRun) {
+		return target.Revision, ""
+	}
+	delivery, inForce := s.Inventory.Delivery(), s.Inventory.Revisions()
+	if delivery.Lags(inForce) {
+		waiting = inForce.Revision
+	}
+	return delivery.Revision, waiting
+}

@@ -1,0 +1,116 @@
+package pass
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/trueup-gitops/trueup/internal/cause"
+	"github.com/trueup-gitops/trueup/internal/decide"
+	"github.com/trueup-gitops/trueup/internal/health"
+	"github.com/trueup-gitops/trueup/internal/inventory"
+	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/redact"
+	"github.com/trueup-gitops/trueup/internal/telemetry"
+)
+
+// attendDelay gathers a burst of events into one look at the ledger.
+const attendDelay = 100 * time.Millisecond
+
+// Attend tells the team of the objects that stay unready, and of their recovery, until ctx ends. It calls told after each.
+// Only then does it read Pods and Events.
+func (r *Runner) Attend(ctx context.Context, told func()) {
+	defer r.set.Engine.Judge.Assign(r.set.Identity.Name, nil)
+	var due <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.health.news:
+			time.Sleep(attendDelay)
+		case <-due:
+		}
+		news := r.takeNews()
+		for i, id := range news.Unready {
+			r.tellUnready(ctx, id, i < cause.Most)
+		}
+		for _, id := range news.Recovered {
+			r.tellOf(id, telemetry.Event{Reason: "Ready", Message: "it is ready again"})
+		}
+		if len(news.Unready)+len(news.Recovered) > 0 {
+			told()
+		}
+		due = nil
+		if !news.Next.IsZero() {
+			due = time.After(time.Until(news.Next))
+		}
+	}
+}
+
+// takeNews also puts in the history whether the last deploy has become ready.
+func (r *Runner) takeNews() health.News {
+	h, now := r.health, time.Now()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	news := h.ledger.Take(now)
+	switch grownUp := r.circumstances.grownUpAt(); {
+	case !h.taken:
+	case len(news.Unready) > 0:
+		r.noteReadiness(inventory.NotReady)
+	case grownUp.After(now):
+		news.Next = decide.Earliest(news.Next, grownUp)
+	case r.isSetReady():
+		r.noteReadiness(inventory.BecameReady)
+	}
+	return news
+}
+
+// isSetReady is called with the lock held.
+func (r *Runner) isSetReady() bool {
+	target := r.set.Target()
+	for id, entry := range r.health.ledger.All() {
+		if manifest := target.ByID[id]; entry.IsUnready() && manifest != nil && r.set.HookOf(manifest) == nil {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *Runner) noteReadiness(readiness inventory.Readiness) {
+	if r.set.Inventory.NoteReadiness(readiness) {
+		r.set.Daemon.SaveSoon(false)
+	}
+}
+
+func (r *Runner) tellUnready(ctx context.Context, id object.ID, withCause bool) {
+	r.health.mu.Lock()
+	now := r.health.ledger.Get(id).Health
+	r.health.mu.Unlock()
+	snap := r.set.Target()
+	manifest := snap.ByID[id]
+	why := reasonOf(snap, manifest, now)
+	if withCause {
+		why = causeOf(ctx, snap, manifest, id, "").After(why)
+	}
+	if !r.noteTold(id, why) || ctx.Err() != nil {
+		return
+	}
+	verdict := "has not been ready for a minute"
+	if now.State == health.Failed {
+		verdict = "has failed"
+	}
+	r.set.Log.Warn(redact.Printable(fmt.Sprintf("%s %s: %s", id, verdict, why)))
+	r.tellOf(id, telemetry.Event{Reason: "NotReady", Warning: true, Message: "it is not ready: " + why})
+}
+
+func (r *Runner) noteTold(id object.ID, why string) bool {
+	r.health.mu.Lock()
+	defer r.health.mu.Unlock()
+	return r.health.ledger.Tell(id, why)
+}
+
+func (r *Runner) tellOf(id object.ID, event telemetry.Event) {
+	ref, _ := r.set.Engine.Cluster.Ref(id, "") // It has been seen.
+	event.Audience = telemetry.Team
+	r.set.Emit(ref, nil, event)
+}
