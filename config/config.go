@@ -76,7 +76,8 @@ func Parse(args []string, getenv func(string) string) (Config, error) {
 	case f.set.NArg() > 0:
 		return Config{}, fmt.Errorf("unexpected argument %q; the commands are scan and status, see trueup --help", redact.URLs(f.set.Arg(0)))
 	}
-	return f.finish(func() error { return f.readEnvironment(getenv) }, f.checkCombinations, f.checkValues, f.readVars, f.openSource, f.loadCluster)
+	return f.finish(func() error { return f.readEnvironment(getenv) }, f.checkCombinations, f.checkValues, f.readVars,
+		f.openSource, f.loadCluster, f.takeSets)
 }
 
 func (f *flags) finish(steps ...func() error) (Config, error) {
@@ -144,12 +145,14 @@ func (f *flags) foresees() bool {
 
 var (
 	// fetchFlags say where the source is, and deployFlags what trueup makes of it.
-	fetchFlags  = []string{"source", "ref", "semver", "source-auth", "insecure-registry", "verify-key"}
+	fetchFlags  = []string{"source", "ref", "semver", "source-auth", "host-auth", "insecure-registry", "verify-key"}
 	deployFlags = []string{
 		"path", "var", "chart", "values", "set", "set-string", "crds", "regenerate", "release-name", "create-namespace",
 		"field-manager", "force-conflicts", "adopt", "validate", "prune", "max-prune", "orphan", "allow-empty", "recreate", "partial", "wait",
+		"sets", "only", "prune-sets",
 	}
 	guardFlags = []string{"flux-kustomization", "flux-selector", "flux-helmrelease", "flux-helmrelease-selector", "helm-release"}
+	ofOneSet   = []string{"path", "chart", "release-name"}
 	fluxOnly   = []string{"events-addr", "default-service-account"}
 	daemonOnly = []string{"enable-leader-election", "listen-addr", "trigger-secret-file"}
 )
@@ -185,7 +188,11 @@ func (f *flags) checkCombinations() error {
 		return fmt.Errorf("%s is for the daemon; drop it or --once", f.firstGiven(daemonOnly))
 	case !f.Once && len(f.Reconcile.Chart.Regenerate) > 0:
 		return errors.New("--regenerate needs --once, as a daemon would make new values at every start")
-	case f.Reconcile.Prune && f.Reconcile.Name == "":
+	case f.Reconcile.Sets.File != "" && (f.source.URL == "-" || f.firstGiven(ofOneSet) != ""):
+		return fmt.Errorf("%s cannot be combined with --sets, whose file says that for each set", cmp.Or(f.firstGiven(ofOneSet), "--source -"))
+	case f.Reconcile.Sets.Prune && f.Reconcile.Name == "":
+		return errors.New("--prune-sets needs --name, so that what may be deleted does not depend on how the source is spelt")
+	case f.Reconcile.Prune && f.Reconcile.Name == "" && f.Reconcile.Sets.File == "":
 		return errors.New("--prune needs --name, so that what may be deleted does not depend on how the source is spelt")
 	case f.TriggerSecretFile != "" && f.ListenAddr == "":
 		return errors.New("--trigger-secret-file needs --listen-addr")
@@ -281,8 +288,12 @@ func (f *flags) openSource() (err error) {
 		o.Name = cmp.Or(o.Name, guardName(o))
 		return nil
 	}
-	o.Name = cmp.Or(o.Name, defaultName(f.source.URL, path.Join(f.source.Chart, o.Path)))
-	o.Chart.Dependency = dependencies(f.source)
+	o.Name = cmp.Or(o.Name, defaultName(f.source.URL, path.Join(f.source.Chart, o.Path, o.Sets.File)))
+	if f.hosts, err = readHostAuth(f.hostAuth, f.source); err != nil {
+		return err
+	}
+	f.source.AuthDir = cmp.Or(f.source.AuthDir, f.hosts.authFor(f.source.URL))
+	o.Chart.Dependency = dependencies(len(f.source.VerifyKeys) > 0, f.source, f.hosts)
 	o.Source, err = sources.New(f.source)
 	return err
 }

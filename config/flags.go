@@ -17,7 +17,8 @@ type flags struct {
 	groups []*pflag.FlagSet
 
 	source                                            sources.Options
-	vars                                              []string
+	vars, hostAuth                                    []string
+	hosts                                             hosts
 	kubeconfig, context, as                           string
 	maxSourceSize, validate, drift, decider, exitCode string
 	forceConflicts, help, version                     bool
@@ -30,7 +31,7 @@ func newFlags() *flags {
 		name   string
 		define func(*pflag.FlagSet)
 	}{
-		{"Source", f.sourceFlags}, {"Chart", f.chartFlags}, {"Cluster", f.clusterFlags}, {"Apply", f.applyFlags}, {"Run", f.runFlags},
+		{"Source", f.sourceFlags}, {"Chart", f.chartFlags}, {"Many sets", f.setsFlags}, {"Cluster", f.clusterFlags}, {"Apply", f.applyFlags}, {"Run", f.runFlags},
 		{"Drift", f.driftFlags}, {"Flux and Helm", f.fluxFlags}, {"Operate", f.operateFlags}, {"Scan", f.scanFlags},
 	} {
 		set := pflag.NewFlagSet(group.name, pflag.ContinueOnError)
@@ -48,6 +49,7 @@ func (f *flags) sourceFlags(s *pflag.FlagSet) {
 	s.StringVar(&f.source.SemVer, "semver", "", "use the highest Git or OCI tag, or chart version, in this `range`")
 	s.StringVar(&f.Reconcile.Path, "path", ".", "`folder` to render: by Kustomize if it has a kustomization, by Helm if it has a Chart.yaml, else every manifest below it")
 	s.StringVar(&f.source.AuthDir, "source-auth", "", "`folder` with a mounted Secret in Flux's layout: username, password, bearerToken, identity, known_hosts, ca.crt, tls.crt, tls.key, .dockerconfigjson, githubApp*")
+	s.StringArrayVar(&f.hostAuth, "host-auth", nil, "`HOST=FOLDER` with credentials for one more host, in the layout of --source-auth; repeatable")
 	s.BoolVar(&f.source.InsecureRegistry, "insecure-registry", false, "allow plain HTTP to a registry that is not on loopback")
 	s.StringArrayVar(&f.source.VerifyKeys, "verify-key", nil, "public key `file` that must have signed the revision: cosign for OCI, PGP or SSH for Git; repeatable")
 	s.StringVar(&f.Reconcile.AgeKeyFile, "sops-age-key-file", "", "`file` with age identities for SOPS (default: $SOPS_AGE_KEY_FILE); $SOPS_AGE_KEY adds to them")
@@ -66,6 +68,13 @@ func (f *flags) chartFlags(s *pflag.FlagSet) {
 	s.StringVar(&o.CRDs, "crds", "create", "`what` to do with the chart's crds/: create what is missing, update, or skip; they are never deleted")
 	s.StringArrayVar(&o.Regenerate, "regenerate", nil, "make the values that the chart generated for `kind/name` anew; needs --once; only on the command line; repeatable")
 	s.StringVar(&o.ReleaseName, "release-name", "", "`name` that templates see as .Release.Name (default: --name)")
+}
+
+func (f *flags) setsFlags(s *pflag.FlagSet) {
+	o := &f.Reconcile.Sets
+	s.StringVar(&o.File, "sets", "", "`file` in the source that lists many sets; --name then names their group, and the other flags are their defaults")
+	s.StringArrayVar(&o.Only, "only", nil, "deploy only the sets whose names match this `glob`; repeatable")
+	s.BoolVar(&o.Prune, "prune-sets", false, "delete the objects of a set that has left the file; needs --name")
 }
 
 func (f *flags) clusterFlags(s *pflag.FlagSet) {
@@ -154,6 +163,8 @@ Commands:
 Examples:
   # Run as a daemon, and take back what Lens changes
   trueup --source https://git.example.com/shop.git --path deploy --override-manager node-fetch
+  # Run a whole cluster from one file
+  trueup --source https://git.example.com/cluster.git --sets trueup.yaml --name prod
   # Deploy from CI
   trueup --source oci://registry.example.com/shop:v3 --name shop --prune --once --wait
   # Preview a pull request

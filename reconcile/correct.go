@@ -26,10 +26,15 @@ func (d *daemon) changed(view live.View, id object.ID, change engine.Change) {
 		observer.Saw(view, id, change.Seen)
 	}
 	for _, s := range d.index.setsOf(id) {
-		if s.set.Identity.View == view {
-			s.set.Saw(id, change)
-			d.queue.Add(correction{s, id})
+		if s.set.Identity.View != view {
+			continue
 		}
+		if s.set.AsOwn(change.Seen) == nil {
+			s.set.Saw(id, engine.Change{})
+		} else {
+			s.set.Saw(id, change)
+		}
+		d.queue.Add(correction{s, id})
 	}
 }
 
@@ -70,7 +75,7 @@ func (d *daemon) work(ctx context.Context, next correction) {
 func (s *service) correct(ctx context.Context, id object.ID) (again engine.Again) {
 	var entry *report.Entry
 	if crash := pace.Catch(func() { entry, again = s.set.Correct(ctx, id) }); crash != nil {
-		ref, _ := s.set.Engine.Cluster.Ref(id, "") // A kind that is gone has no version.
+		ref, _ := s.set.Cluster.Ref(id, "") // A kind that is gone has no version.
 		entry = &report.Entry{ID: id, Version: ref.GVK.Version, Action: report.Failed, Reason: crash.Error()}
 		again.WithBackoff = true
 		s.set.Log.Error(redact.Printable(entry.Failure()), zap.ByteString("stack", crash.Stack))

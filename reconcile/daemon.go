@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/engine"
+	"github.com/trueup-gitops/trueup/internal/group"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/owner"
@@ -28,8 +30,12 @@ type daemon struct {
 	observers []owner.Observer
 	index     index
 	queue     workqueue.TypedRateLimitingInterface[correction]
-	// passSlots bounds the sets that make a pass at once.
-	passSlots chan struct{}
+	turns     turns
+	// group is nil without a sets file. groupReport is the latest on that file and its source.
+	group       *group.Group
+	groupReport atomic.Pointer[report.Report]
+	// freeing gives memory back once the deployments have ended.
+	freeing   *time.Timer
 	reporting sync.Mutex
 	// serving counts the goroutines of the sets.
 	serving sync.WaitGroup
@@ -41,19 +47,37 @@ type daemon struct {
 	services map[string]*service
 	watchers map[live.View]*watch.Watcher
 	// unlisted has the fleets whose first sets are not yet known.
-	unlisted map[owner.Fleet]bool
+	unlisted map[fleet]bool
+}
+
+// fleet is as much of an owner.Fleet as a daemon needs.
+type fleet interface {
+	Serve(ctx context.Context, roster owner.Roster)
+	Close()
 }
 
 // lead works until ctx ends, and returns when nothing writes any more.
 func (r *Reconciler) lead(ctx context.Context, client *cluster.Client) {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[correction](250*time.Millisecond, 30*time.Second)
 	d := &daemon{
-		engine: r.newEngine(client), options: r.options, life: ctx, passSlots: make(chan struct{}, parallelSets),
+		engine: r.newEngine(client), options: r.options, life: ctx, turns: newTurns(r.options.Sets.File != ""),
 		queue: workqueue.NewTypedRateLimitingQueue(backoff), statusDue: owner.NewSignal(),
-		services: map[string]*service{}, watchers: map[live.View]*watch.Watcher{}, unlisted: map[owner.Fleet]bool{},
+		services: map[string]*service{}, watchers: map[live.View]*watch.Watcher{}, unlisted: map[fleet]bool{},
 	}
 	defer d.engine.Events.Close()
-	fleets := r.options.fleets(client)
+	d.freeing = time.AfterFunc(time.Hour, debug.FreeOSMemory)
+	defer d.freeing.Stop()
+	var fleets []fleet
+	for _, named := range r.options.fleets(client) {
+		fleets = append(fleets, named)
+	}
+	if r.options.Sets.File != "" {
+		d.group = r.options.group(d.engine, func(made report.Report) {
+			d.groupReport.Store(&made)
+			d.deliver(made)
+		})
+		fleets = append(fleets, d.group)
+	}
 	for _, fleet := range fleets {
 		d.unlisted[fleet] = true
 		if observer, ok := fleet.(owner.Observer); ok {
@@ -84,7 +108,7 @@ func (r *Reconciler) lead(ctx context.Context, client *cluster.Client) {
 // roster is the daemon as one fleet sees it.
 type roster struct {
 	daemon *daemon
-	fleet  owner.Fleet
+	fleet  fleet
 }
 
 func (r roster) Add(member owner.Set)    { r.daemon.add(member) }
@@ -119,7 +143,7 @@ func (d *daemon) watcherOf(view live.View) *watch.Watcher {
 	}
 	watcher.HealthChanged = func(id object.ID, seen *live.Sighting, gone bool) {
 		for _, s := range d.index.setsOf(id) {
-			if s.set.Identity.View == view {
+			if s.set.Identity.View == view && s.set.AsOwn(seen) != nil {
 				s.runner.HealthChanged(id, seen, gone)
 			}
 		}
@@ -140,7 +164,7 @@ func (d *daemon) remove(member owner.Set) {
 	}
 }
 
-func (d *daemon) listed(fleet owner.Fleet) {
+func (d *daemon) listed(fleet fleet) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	delete(d.unlisted, fleet)

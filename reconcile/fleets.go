@@ -13,12 +13,15 @@ import (
 	"github.com/trueup-gitops/trueup/internal/ownership"
 	"github.com/trueup-gitops/trueup/internal/render"
 	"github.com/trueup-gitops/trueup/internal/standalone"
+	"github.com/trueup-gitops/trueup/internal/tree"
+	"github.com/trueup-gitops/trueup/sources"
 )
 
 // fleets returns the owners that the options name. It is the one place that knows them apart.
+// A group is none of them, as a single run takes its sets in an order.
 func (o Options) fleets(client *cluster.Client) []owner.Fleet {
 	var fleets []owner.Fleet
-	if o.Source != nil {
+	if o.Source != nil && o.Sets.File == "" {
 		fleets = append(fleets, o.standalone(client))
 	}
 	if o.Flux.guardsKustomizations() {
@@ -37,12 +40,20 @@ func (o Options) fleets(client *cluster.Client) []owner.Fleet {
 }
 
 func (o Options) standalone(client *cluster.Client) owner.Fleet {
+	source := o.source(client)
+	source.Origin = tree.OpenerOf(o.Source)
+	_, source.HasHistory = o.Source.(sources.History)
+	return standalone.New(o.Name, source, o.DryRun)
+}
+
+// source returns the source of one set, without its origin.
+func (o Options) source(client *cluster.Client) *desired.Source {
 	planner := &apply.Planner{
 		Cluster: client, Rules: ownership.NewRules(o.FieldManager, o.OverrideManagers), Labels: standalone.Labels(o.Name, o.Namespace),
 		ReportConflicts: o.ReportConflicts, Recreate: o.Recreate, DropUnknown: o.DropUnknownFields,
 	}
 	source := &desired.Source{
-		Origin: o.Source, Render: render.Options{Path: o.Path, Vars: o.Vars, AllowRemoteBases: o.AllowRemoteBases},
+		Render:     render.Options{Path: o.Path, Vars: o.Vars, AllowRemoteBases: o.AllowRemoteBases},
 		AgeKeyFile: o.AgeKeyFile, AgeKeys: o.AgeKeys, AllowEmpty: o.AllowEmpty, SkipEncrypted: o.SkipEncrypted, CreateNamespace: o.CreateNamespace,
 		ScratchDir: o.ScratchDir, Timeout: o.Timeout, Namespace: o.Namespace, Planner: planner,
 		Chart: o.Chart.settings(), Dependencies: chart.Dependencies{Source: o.Chart.Dependency, ScratchDir: o.ScratchDir},
@@ -54,7 +65,7 @@ func (o Options) standalone(client *cluster.Client) owner.Fleet {
 			return helm.FindRelease(ctx, client, o.Namespace, o.Chart.ReleaseName)
 		}}
 	}
-	return standalone.New(o.Name, source, o.DryRun)
+	return source
 }
 
 func (o Options) kustomizations(client *cluster.Client) owner.Fleet {

@@ -50,6 +50,8 @@ type Options struct {
 	ScratchDir string
 	// Chart is for a source that is a Helm chart.
 	Chart ChartOptions
+	// Sets makes Source that of many sets, and Name that of their group.
+	Sets SetsOptions
 
 	OverrideManagers []string
 	// FieldManager is "trueup" by default.
@@ -151,18 +153,23 @@ func (f FluxOptions) guardsHelmReleases() bool {
 }
 
 // settings returns the options that hold for one set. The others are the process's.
-func (o Options) settings(member owner.Set) engine.Settings {
-	_, deploys := member.(owner.Deployer)
+func (o Options) settings(deploys bool) engine.Settings {
 	limit, _ := decide.ParseLimit(o.MaxPrune) // validate has checked it.
 	return engine.Settings{
 		Settings:  decide.Settings{DryRun: o.DryRun, MayAnnotate: !o.DryRun && (deploys || o.Drift != drift.Report), MaxPause: o.MaxPause},
 		Namespace: o.Namespace, Adopt: o.Adopt, Wait: o.Wait, Partial: o.Partial, FullCheck: o.FullCheck, Strict: o.Strict,
-		Prune: o.Prune || o.Orphan, Orphan: o.Orphan, MaxPrune: limit, Timeout: o.Timeout, Interval: o.Interval,
+		Prune: o.Prune || o.Orphan, Orphan: o.Orphan, MaxPrune: limit, Timeout: o.Timeout, Interval: o.Interval, Drift: o.Drift,
 		OverrideManagers: o.OverrideManagers, ReportConflicts: o.ReportConflicts, DropUnknownFields: o.DropUnknownFields,
 	}
 }
 
-func (o Options) leaseName() string { return "trueup-" + o.Name }
+// leaseName differs for each choice of sets, so that several Deployments can share one file.
+func (o Options) leaseName() string {
+	if len(o.Sets.Only) > 0 {
+		return "trueup-" + o.Name + "-" + object.Digest(slices.Compact(slices.Sorted(slices.Values(o.Sets.Only))))[:8]
+	}
+	return "trueup-" + o.Name
+}
 
 func (o Options) receiver() telemetry.Receiver {
 	return telemetry.Receiver{URL: o.NotifyURL, File: o.NotifyURLFile}
@@ -224,6 +231,7 @@ func (o Options) validate() error {
 		return errors.New("--dry-run writes no Lease; drop --enable-leader-election")
 	}
 	if err := cmp.Or(
+		o.checkSets(),
 		o.Chart.settings().Check(),
 		checkSelection("--flux-kustomization", o.Flux.Kustomizations, "--flux-selector", o.Flux.Selector),
 		checkSelection("--flux-helmrelease", o.Flux.HelmReleases, "--flux-helmrelease-selector", o.Flux.HelmReleaseSelector),
@@ -258,4 +266,13 @@ func checkSelection(nameFlag string, names []string, selectorFlag, selector stri
 		return fmt.Errorf("%s %q is neither a label selector nor *: %w", selectorFlag, selector, err)
 	}
 	return nil
+}
+
+// settingsOf prefers those that a set of a group has of its own.
+func (o Options) settingsOf(member owner.Set) engine.Settings {
+	if configured, ok := member.(interface{ Settings() engine.Settings }); ok {
+		return configured.Settings()
+	}
+	_, deploys := member.(owner.Deployer)
+	return o.settings(deploys)
 }

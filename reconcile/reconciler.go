@@ -24,9 +24,6 @@ import (
 	"github.com/trueup-gitops/trueup/internal/telemetry"
 )
 
-// parallelSets bounds the sets that make a pass at once.
-const parallelSets = 8
-
 // Reconciler reconciles the sets that its Options name. Run or Once may be called, but only one at a time.
 // The other methods are safe to call meanwhile.
 type Reconciler struct {
@@ -52,7 +49,7 @@ func New(options Options) (*Reconciler, error) {
 			return nil, keys.Fault
 		}
 	}
-	if r.policy, err = engine.NewPolicy(r.options.RulesFile, r.options.Policy, r.options.Drift); err != nil {
+	if r.policy, err = engine.NewPolicy(r.options.RulesFile, r.options.Policy); err != nil {
 		return nil, err
 	}
 	r.healthRules = reload.HealthRules(options.HealthRulesFile)
@@ -75,9 +72,13 @@ func New(options Options) (*Reconciler, error) {
 
 // Once makes one pass over each set, and returns their reports. The error joins the reports' errors.
 func (r *Reconciler) Once(ctx context.Context) ([]Report, error) {
-	ctx, cancel := context.WithTimeout(ctx, r.options.Timeout)
-	defer cancel()
-	work := r.passOverAll
+	work := r.passOverGroup
+	if r.options.Sets.File == "" {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, r.options.Timeout)
+		defer cancel()
+		work = r.passOverAll
+	}
 	if r.options.foresees() {
 		work = r.preview
 	}
@@ -146,7 +147,7 @@ func (r *Reconciler) list(ctx context.Context, e *engine.Engine, fleets []owner.
 			faults = append(faults, err)
 		}
 		for _, member := range members {
-			sets = append(sets, e.NewSet(member, r.options.settings(member), nil, r.options.Logger))
+			sets = append(sets, e.NewSet(member, r.options.settingsOf(member), nil, r.options.Logger))
 		}
 	}
 	if len(sets) == 0 {
@@ -182,10 +183,17 @@ func (r *Reconciler) Run(ctx context.Context) error {
 }
 
 // Trigger makes Run start a pass now. A hook that has failed is started again in that pass, whatever its back-off.
+// Of many sets, it polls the sources, and starts only those that have changed or failed.
 func (r *Reconciler) Trigger() {
-	for _, s := range r.daemon.Load().allServices() {
-		s.retryNow.Store(true)
-		s.RequestPass()
+	d := r.daemon.Load()
+	if d != nil && d.group != nil {
+		d.group.Poll()
+	}
+	for _, s := range d.allServices() {
+		if s.set.Sibling == nil || s.failing.Load() {
+			s.retryNow.Store(true)
+			s.RequestPass()
+		}
 	}
 }
 
@@ -209,6 +217,11 @@ func (r *Reconciler) Reports() []Report {
 	for _, s := range r.daemon.Load().allServices() {
 		if latest, ok := s.latest.Report(s.runner.Health()); ok {
 			reports = append(reports, publish(latest))
+		}
+	}
+	if d := r.daemon.Load(); d != nil {
+		if own := d.groupReport.Load(); own != nil && len(own.Errors)+len(own.Warnings) > 0 {
+			reports = append(reports, publish(*own))
 		}
 	}
 	slices.SortFunc(reports, func(a, b Report) int { return cmp.Compare(a.Name, b.Name) })

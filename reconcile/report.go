@@ -34,6 +34,8 @@ type Report struct {
 	Unguarded string `json:"unguarded,omitempty"`
 	// Waiting says what a daemon's rollout waits for.
 	Waiting string `json:"waiting,omitempty"`
+	// Abandoned is set for a set that has left the sets file. Its objects stay, and are not guarded.
+	Abandoned bool `json:"abandoned,omitempty"`
 }
 
 // Object is one entry of a Report.
@@ -111,7 +113,7 @@ func publish(r report.Report) Report {
 		Commit: r.Commit, Chart: r.Chart.Name, ChartVersion: r.Chart.Version, FormerChartVersion: r.Chart.FormerVersion,
 		Summary: make(map[Action]int, len(r.Summary)), Objects: make([]Object, len(r.Entries)),
 		Errors: append([]string{}, r.Errors...), Warnings: r.Warnings,
-		Unverified: r.Unverified, Unguarded: r.Unguarded, Waiting: r.Waiting,
+		Unverified: r.Unverified, Unguarded: r.Unguarded, Waiting: r.Waiting, Abandoned: r.Abandoned,
 	}
 	for action, count := range r.Summary {
 		public.Summary[Action(action)] = count

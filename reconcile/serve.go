@@ -3,7 +3,6 @@ package reconcile
 import (
 	"context"
 	"fmt"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,7 +21,11 @@ import (
 	"github.com/trueup-gitops/trueup/internal/watch"
 )
 
-const fullCheckInterval = time.Hour
+const (
+	fullCheckInterval = time.Hour
+	// freeDelay lets many deployments share one collection of garbage.
+	freeDelay = 300 * time.Millisecond
+)
 
 // service schedules the passes of one set under Run. It is that set's engine.Daemon.
 type service struct {
@@ -40,8 +43,8 @@ type service struct {
 	retryNow  atomic.Bool
 	// unsaved asks for the inventory to be stored, after the delay that it carries.
 	unsaved chan time.Duration
-	// passed is set once a pass has ended.
-	passed atomic.Bool
+	// passed is set once a pass has ended, and failing while the last one had an error.
+	passed, failing atomic.Bool
 	// busySince is nil unless Flux or Helm was at work during the last pass.
 	busySince atomic.Pointer[time.Time]
 }
@@ -50,7 +53,7 @@ type service struct {
 func (d *daemon) newService(member owner.Set) *service {
 	s := &service{daemon: d, triggered: owner.NewSignal(), unsaved: make(chan time.Duration, 1)}
 	s.life, s.stop = context.WithCancel(d.life)
-	s.set = d.engine.NewSet(member, d.options.settings(member), s, d.options.Logger)
+	s.set = d.engine.NewSet(member, d.options.settingsOf(member), s, d.options.Logger)
 	s.runner = pass.NewRunner(s.set)
 	s.watcher = d.watcherOf(s.set.Identity.View)
 	return s
@@ -86,12 +89,16 @@ func (s *service) serve() {
 	firstRetry, lastRetry := min(interval, time.Second), max(min(interval, 5*time.Minute), 5*time.Second)
 	retry, checked := firstRetry, time.Now()
 	for {
-		full := s.set.Settings.FullCheck || time.Since(checked) > fullCheckInterval
+		full := s.set.Settings.FullCheck || time.Since(checked) >= fullCheckInterval
 		if full {
 			checked = time.Now()
 		}
 		result := s.pass(pass.Request{Full: full, RetryNow: s.retryNow.Swap(false)})
+		s.failing.Store(result.Kind() == telemetry.Error)
 		delay := interval
+		if s.set.Sibling != nil && s.watcher.Covers() && !s.set.Settings.FullCheck { // Its group polls the source.
+			delay = time.Until(checked.Add(fullCheckInterval))
+		}
 		switch result.Kind() {
 		case telemetry.Success:
 			retry = firstRetry
@@ -113,10 +120,8 @@ func (s *service) serve() {
 }
 
 func (s *service) pass(request pass.Request) pass.Result {
-	select {
-	case s.daemon.passSlots <- struct{}{}:
-		defer func() { <-s.daemon.passSlots }()
-	case <-s.life.Done():
+	defer s.daemon.turns.take(s.life)()
+	if s.life.Err() != nil {
 		return pass.Result{}
 	}
 	ctx, cancel := context.WithTimeout(s.life, s.set.Settings.Timeout)
@@ -140,7 +145,7 @@ func (s *service) pass(request pass.Request) pass.Result {
 	if !snap.Is(before) {
 		s.warmSchemas(ctx, snap)
 		if s.set.Deploys() {
-			debug.FreeOSMemory() // A deployment is the peak, and the daemon may idle for days.
+			s.daemon.freeing.Reset(freeDelay) // A deployment is the peak, and the daemon may idle for days.
 		}
 	}
 	s.passed.Store(true)
@@ -150,7 +155,7 @@ func (s *service) pass(request pass.Request) pass.Result {
 
 // warmSchemas reads what a takeover of a built-in kind needs, so that the first correction does not wait for it.
 func (s *service) warmSchemas(ctx context.Context, snap *desired.Snapshot) {
-	client := s.set.Engine.Cluster
+	client := s.set.Cluster
 	for resource := range watch.KindsOf(client.Kinds, snap.Manifests) {
 		if version := resource.GVK.GroupVersion(); scheme.Scheme.IsVersionRegistered(version) {
 			_, _ = client.Schema(ctx, version, false) // A takeover reports the error, if it lasts.

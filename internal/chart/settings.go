@@ -24,6 +24,8 @@ import (
 type Settings struct {
 	ReleaseName string
 	ValuesFiles []string
+	// Outside, if set, takes the place of this machine's disk, and wins over the source. It may fail with fs.ErrNotExist.
+	Outside func(name string) ([]byte, error)
 	// Set and SetString are laid over the files, in that order.
 	Set, SetString []string
 	CRDs           CRDPolicy
@@ -85,7 +87,7 @@ func (s Settings) assign(tree map[string]any) error {
 func (s Settings) Digest() string {
 	var texts [][]byte
 	for _, name := range s.ValuesFiles {
-		text, _ := readOnDisk(name) // It may be in the source.
+		text, _ := s.readOutside(name) // It may be in the source.
 		texts = append(texts, text)
 	}
 	return object.Digest(texts)
@@ -96,9 +98,13 @@ func (s Settings) Values(at render.Options) (values Values, warnings []string, e
 	values.Tree = map[string]any{}
 	values.Files = map[string]bool{}
 	for _, name := range s.ValuesFiles {
-		onDisk, diskErr := readOnDisk(name)
+		onDisk, diskErr := s.readOutside(name)
 		text, err := readInSource(at, name)
 		switch {
+		case s.Outside != nil && !errors.Is(diskErr, fs.ErrNotExist):
+			text, err = onDisk, diskErr
+		case s.Outside != nil && errors.Is(err, fs.ErrNotExist):
+			err = fmt.Errorf("the values file %s is not in the source", name)
 		case errors.Is(err, fs.ErrNotExist) && errors.Is(diskErr, fs.ErrNotExist):
 			err = fmt.Errorf("--values %s is neither in the source nor on disk", name)
 		case errors.Is(err, fs.ErrNotExist):
@@ -115,6 +121,13 @@ func (s Settings) Values(at render.Options) (values Values, warnings []string, e
 		values.Files["--values "+name] = !render.IsBlank(text)
 	}
 	return values, warnings, s.assign(values.Tree)
+}
+
+func (s Settings) readOutside(name string) ([]byte, error) {
+	if s.Outside != nil {
+		return s.Outside(name)
+	}
+	return readOnDisk(name)
 }
 
 // readInSource looks beside the chart, and then at the top of the source.

@@ -64,6 +64,15 @@ func (c *Client) As(user string) (*Client, error) {
 	return c.through(transport.NewImpersonatingRoundTripper(transport.ImpersonationConfig{UserName: user}, c.http.Transport))
 }
 
+// MayImpersonate reports false only if the server refuses this client to act as user.
+func (c *Client) MayImpersonate(ctx context.Context, user string) bool {
+	other, err := c.As(user)
+	if err == nil {
+		_, err = send(ctx, other.rest.Get().AbsPath("version")) // Every user may read that.
+	}
+	return !apierrors.IsForbidden(err)
+}
+
 // Ref addresses one object, or without a name a collection.
 type Ref struct {
 	Resource

@@ -23,6 +23,8 @@ type Subject struct {
 	LastVerdict Verdict
 	// Rival names who else has marked the object as theirs.
 	Rival string
+	// Transfer says more if that is another set of the same group.
+	Transfer Transfer
 	// HoldKey is the annotation that holds the owner back, if there is one.
 	HoldKey string
 	// Exemption says why the owner takes nothing in the object for drift.
@@ -108,7 +110,13 @@ func screenLive(s Subject) (Screening, error) {
 		return Screening{Untouchable, "it exists, and as in Helm, crds/ is only for creating"}, nil
 	case s.Rival != "" && !s.Deploys:
 		return Screening{Untouchable, "it belongs to " + s.Rival}, nil
-	case s.Rival != "" && !s.Adopt && optOut == "":
+	case s.Transfer.Is == Taken:
+		return Screening{Untouchable, s.Transfer.Reason}, nil
+	case s.Transfer.Is == Contested && s.Manifest.NeverPruned: // Several sets may ask for one Namespace or CRD.
+		return Screening{Untouchable, "it exists, and belongs to " + s.Rival}, nil
+	case s.Transfer.Is == Contested && optOut == "":
+		return Screening{Reach: Untouchable}, errors.New(s.Transfer.Reason)
+	case s.Rival != "" && !s.Adopt && s.Transfer.Is != Yielded && optOut == "":
 		return Screening{Reach: Untouchable}, fmt.Errorf("it belongs to %s; to move it here, run with --adopt first, and take it out there only after that, "+
 			"as it may be deleted there otherwise", s.Rival)
 	case optOut != "":

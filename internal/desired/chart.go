@@ -27,12 +27,14 @@ type openChart struct {
 func (s *Source) read(ctx context.Context, options render.Options, into *rendering) (err error) {
 	isChart := options.IsChart()
 	switch {
-	case !isChart && s.Chart.FlagGiven() != "":
+	case !isChart && s.Chart.FlagGiven() != "" && !s.SpareValues:
 		return fmt.Errorf("%s is for a chart, and --path %s has no Chart.yaml, or a kustomization beside it", s.Chart.FlagGiven(), options.Path)
 	case !isChart:
 		into.result, err = render.Render(ctx, options)
 		into.inputs = s.digestOfInputs(options, into.result.Inputs)
 		return s.unlessEmpty(into.result, err)
+	case s.SpareVars:
+		options.Vars = nil
 	case len(options.Vars) > 0:
 		return errors.New("--var is not for a chart; use --set")
 	}

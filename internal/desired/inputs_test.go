@@ -107,7 +107,7 @@ func snapshotOf(t *testing.T, planner *apply.Planner, from sources.Options, flag
 	t.Helper()
 	origin, err := sources.New(from)
 	check(t, err)
-	source := &Source{Origin: origin, Planner: planner, Namespace: "shop", Inventory: inventory.InMemory(), Memory: noMemory{}}
+	source := &Source{Origin: tree.OpenerOf(origin), Planner: planner, Namespace: "shop", Inventory: inventory.InMemory(), Memory: noMemory{}}
 	source.Render.Path = "deploy"
 	if flags != nil {
 		flags(source)

@@ -13,7 +13,6 @@ import (
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/render"
-	"github.com/trueup-gitops/trueup/sources"
 )
 
 // This file renders a chart as the next revision of its release.
@@ -171,7 +170,7 @@ func (s *Source) historyOf(ctx context.Context, stored inventory.Revisions) (h *
 // still has that. So the change of the source is not mistaken for part of a value.
 func (s *Source) recoverAtRevision(ctx context.Context, stored inventory.Revisions, h *history) {
 	var earlier rendering
-	if _, hasHistory := s.Origin.(sources.History); !hasHistory || s.fetch(ctx, &earlier, cmp.Or(stored.Path, s.Render.Path), stored.Revision) != nil {
+	if !s.HasHistory || s.fetch(ctx, &earlier, cmp.Or(stored.Path, s.Render.Path), stored.Revision) != nil {
 		return
 	}
 	if earlier.err == nil && earlier.chart != nil {

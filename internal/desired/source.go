@@ -18,16 +18,21 @@ import (
 	"github.com/trueup-gitops/trueup/internal/render"
 	"github.com/trueup-gitops/trueup/internal/sops"
 	"github.com/trueup-gitops/trueup/internal/tree"
-	"github.com/trueup-gitops/trueup/sources"
 )
 
 // Source turns the revisions of a source into snapshots. It is not safe for concurrent use.
 type Source struct {
-	Origin sources.Source
+	Origin tree.Opener
+	// HasHistory is set if the origin can open an earlier revision.
+	HasHistory bool
 	// Render is complete but for its files and keys.
 	Render              render.Options
 	AgeKeyFile, AgeKeys string
-	AllowEmpty          bool
+	// Recipients, unless nil, are the only ones whose age keys may be used.
+	Recipients []string
+	// SpareVars and SpareValues are set if those were given for many sets, so that it is no mistake if this one has no use for them.
+	SpareVars, SpareValues bool
+	AllowEmpty             bool
 	// SkipEncrypted leaves what no key opens out of the snapshots, as not verified.
 	SkipEncrypted bool
 	ScratchDir    string
@@ -76,6 +81,11 @@ func (s *Source) Fetch(ctx context.Context) (revision string, err error) {
 	return s.newest.revision, s.newest.err
 }
 
+// Fetched describes what Fetch got, before any chart is rendered.
+func (s *Source) Fetched() (inputs string, origin inventory.Origin) {
+	return s.newest.inputs, s.newest.origin
+}
+
 // Newest returns the snapshot of what Fetch got. If rediscover is set and a kind is missing, it asks the server again.
 func (s *Source) Newest(ctx context.Context, rediscover bool) (*Snapshot, error) {
 	if client := s.Planner.Cluster; rediscover && (s.newest.awaitsRendering() || !client.ServesAll(s.newest.result.Manifests)) {
@@ -89,7 +99,7 @@ func (s *Source) Newest(ctx context.Context, rediscover bool) (*Snapshot, error)
 // Revisit returns the snapshot of an earlier revision at the path that it had, if that is known. It returns nil
 // if the source keeps no history.
 func (s *Source) Revisit(ctx context.Context, revision, within string) (*Snapshot, error) {
-	if _, hasHistory := s.Origin.(sources.History); !hasHistory || revision == "" {
+	if !s.HasHistory || revision == "" {
 		return nil, nil
 	}
 	var earlier rendering
@@ -107,6 +117,9 @@ func (s *Source) fetch(ctx context.Context, into *rendering, within, earlier str
 	options.Path = within
 	var keysDigest string
 	options.Keys, keysDigest = ReadAgeKeys(s.AgeKeyFile, s.AgeKeys)
+	if s.Recipients != nil {
+		options.Keys = options.Keys.Only(s.Recipients)
+	}
 	options.Keys.PassOver = s.SkipEncrypted
 	localFiles := keysDigest + s.Chart.Digest()
 	request := tree.Request{Have: into.revision, Earlier: earlier, ScratchDir: s.ScratchDir}
@@ -114,7 +127,7 @@ func (s *Source) fetch(ctx context.Context, into *rendering, within, earlier str
 		request.Have = ""
 	}
 	next := *into
-	_, err := tree.Read(ctx, tree.OpenerOf(s.Origin), request, func(revision string, files *tree.Files) error {
+	_, err := tree.Read(ctx, s.Origin, request, func(revision string, files *tree.Files) error {
 		next = rendering{revision: revision, localFiles: localFiles, origin: s.locate(revision, within)}
 		next.err = s.read(ctx, s.withFiles(options, revision, files), &next)
 		return nil
@@ -139,7 +152,7 @@ func (s *Source) mayPass(err error) bool {
 // withFiles completes options with a revision, and with what trueup's own sources know about it.
 func (s *Source) withFiles(options render.Options, revision string, files *tree.Files) render.Options {
 	options.Files = files
-	if checkout, ok := s.Origin.(interface{ Submodules() []string }); ok {
+	if checkout, ok := s.Origin.(Checkout); ok {
 		options.Submodules = checkout.Submodules()
 	}
 	if cached, ok := s.Origin.(cacher); ok {
@@ -155,23 +168,31 @@ type cacher interface {
 	Cache() (dir string, hasSource bool)
 }
 
+// ErrEmpty means that the source could be read, and has no manifests.
+var ErrEmpty = errors.New("the source renders no objects")
+
 func errEmpty(damaged []object.Damage) error {
 	var causes []string
 	for _, damage := range damaged {
 		causes = append(causes, damage.Name+" "+damage.Why)
 	}
-	return fmt.Errorf("the source renders no objects; %s; only if the whole set is to go, pass --allow-empty", cmp.Or(object.Few(causes), "check --path"))
+	return fmt.Errorf("%w; %s; only if the whole set is to go, pass --allow-empty", ErrEmpty, cmp.Or(object.Few(causes), "check --path"))
 }
 
-// locator is one of trueup's own sources.
-type locator interface {
+// Checkout is a source that may lie in a Git checkout.
+type Checkout interface {
+	Submodules() []string
+}
+
+// Locator is one of trueup's own sources.
+type Locator interface {
 	Locate(revision string) (address, dir, commit string)
 }
 
 func (s *Source) locate(revision, within string) inventory.Origin {
 	var origin inventory.Origin
 	var dir string
-	if source, ok := s.Origin.(locator); ok {
+	if source, ok := s.Origin.(Locator); ok {
 		origin.Source, dir, origin.Commit = source.Locate(revision)
 	}
 	origin.Path = path.Join(".", dir, filepath.ToSlash(within))

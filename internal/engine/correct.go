@@ -76,7 +76,7 @@ func (s *Set) newCorrection(id object.ID) *Step {
 	if manifest == nil || s.HookOf(manifest) != nil {
 		return nil
 	}
-	if st := s.NewStep(snap, manifest, false, &admission.Mutators{Cluster: s.Engine.Cluster}); !st.deployment {
+	if st := s.NewStep(snap, manifest, false, &admission.Mutators{Cluster: s.Cluster}); !st.deployment {
 		return st
 	}
 	return nil

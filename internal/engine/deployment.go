@@ -40,7 +40,7 @@ func (st *Step) Listed(u *unstructured.Unstructured, item cluster.Item) {
 
 // Read gets the object from the server. An object whose kind is not served is left as it was.
 func (st *Step) Read(ctx context.Context) error {
-	ref, err := st.set.Engine.Cluster.Ref(st.manifest.ID, st.manifest.Version)
+	ref, err := st.set.Cluster.Ref(st.manifest.ID, st.manifest.Version)
 	if err != nil {
 		return nil // Its plan fails on that, or waits for it.
 	}
@@ -54,7 +54,7 @@ func (st *Step) See(seen *live.Sighting) { st.seen = seen }
 // DoubtMutation asks for a dry run if a webhook once changed the object, and no webhook could do so now.
 func (st *Step) DoubtMutation(ctx context.Context) {
 	if !st.full && st.record().Admission.Mutated {
-		ref, err := st.set.Engine.Cluster.Ref(st.manifest.ID, st.manifest.Version)
+		ref, err := st.set.Cluster.Ref(st.manifest.ID, st.manifest.Version)
 		st.full = err == nil && !st.mutators.Cover(ctx, ref, st.manifest.Labels)
 	}
 }
@@ -118,7 +118,7 @@ func (st *Step) Refuse(err error) { st.err = err }
 // Place corrects the identity of an object whose kind was not served when the snapshot was made,
 // so that it was not known whether the object has a namespace.
 func (st *Step) Place() {
-	resource, err := st.set.Engine.Cluster.Resource(st.manifest.GVK())
+	resource, err := st.set.Cluster.Resource(st.manifest.GVK())
 	if err != nil || resource.Namespaced == (st.manifest.Namespace != "") {
 		return
 	}

@@ -39,20 +39,26 @@ type Process struct {
 type Engine struct {
 	Process
 	Judge *health.Judge
-	pool  pace.Pool
+	pool  *pace.Slots
 	bulk  *semaphore.Weighted
 }
 
 // New returns an engine with no sets.
 func New(process Process) *Engine {
 	judge := &health.Judge{HasStatus: process.Cluster.HasStatus}
-	return &Engine{Process: process, Judge: judge, pool: pace.NewPool(process.Concurrency), bulk: semaphore.NewWeighted(bulkInFlight)}
+	return &Engine{Process: process, Judge: judge, pool: pace.NewSlots(process.Concurrency), bulk: semaphore.NewWeighted(bulkInFlight)}
 }
 
 // Each calls do for every item, with at most Concurrency in flight in the whole engine.
-func Each[T any](e *Engine, phase string, items []T, do func(T)) {
+// One of a group's sets gets only a share of that, so that its hung webhook leaves some to the others.
+func Each[T any](s *Set, phase string, items []T, do func(T)) {
+	e := s.Engine
+	var lane pace.Lane
+	if s.Sibling != nil {
+		lane = pace.Lane{Set: s.Identity.Name, Namespace: s.Settings.Namespace}
+	}
 	var done atomic.Int64
-	pace.Each(e.pool, items, func(item T) {
+	pace.Each(e.pool, lane, items, func(item T) {
 		do(item)
 		if e.OnProgress != nil {
 			e.OnProgress(phase, int(done.Add(1)), len(items))
@@ -61,8 +67,9 @@ func Each[T any](e *Engine, phase string, items []T, do func(T)) {
 }
 
 // EachObject is Each for work on manifests, of which fewer run at once if they are large.
-func EachObject[T interface{ Manifest() *object.Manifest }](e *Engine, phase string, items []T, do func(T)) {
-	Each(e, phase, items, func(item T) {
+func EachObject[T interface{ Manifest() *object.Manifest }](s *Set, phase string, items []T, do func(T)) {
+	e := s.Engine
+	Each(s, phase, items, func(item T) {
 		if size := int64(min(item.Manifest().Content().Size(), bulkInFlight)); size >= object.BulkySize {
 			_ = e.bulk.Acquire(context.Background(), size) // The holders end with the pass's time.
 			defer e.bulk.Release(size)

@@ -64,7 +64,7 @@ func (st *Step) staleServiceOn(ctx context.Context, nodePort string) (object.ID,
 		if record.GroupKind() != object.Service || st.snap.ByID[record.ID] != nil {
 			continue
 		}
-		service, _ := st.set.Engine.Cluster.Get(ctx, cluster.Ref{Resource: st.ref.Resource, Namespace: record.Namespace, Name: record.Name})
+		service, _ := st.set.Cluster.Get(ctx, cluster.Ref{Resource: st.ref.Resource, Namespace: record.Namespace, Name: record.Name})
 		if service == nil {
 			continue
 		}

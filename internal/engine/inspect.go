@@ -49,7 +49,7 @@ func (st *Step) IsEstimate() bool { return st.awaits != "" }
 
 // IsServed reports whether the cluster serves the object's kind.
 func (st *Step) IsServed() bool {
-	_, err := st.set.Engine.Cluster.Resource(st.manifest.GVK())
+	_, err := st.set.Cluster.Resource(st.manifest.GVK())
 	return err == nil
 }
 

@@ -15,8 +15,6 @@ import (
 // Policy is the chain of all drift policies, with the rules file as it last was valid.
 type Policy struct {
 	chain drift.Policy
-	// fallback is the action if the chain has no answer.
-	fallback drift.Action
 	// mayDelay is set if there is a policy that can answer with a delay.
 	mayDelay bool
 
@@ -24,8 +22,8 @@ type Policy struct {
 }
 
 // NewPolicy reads the rules in file, which may be "". custom may be nil.
-func NewPolicy(file string, custom drift.Policy, fallback drift.Action) (*Policy, error) {
-	p := &Policy{fallback: fallback, mayDelay: file != "" || custom != nil}
+func NewPolicy(file string, custom drift.Policy) (*Policy, error) {
+	p := &Policy{mayDelay: file != "" || custom != nil}
 	p.Rules = reload.DriftRules(file)
 	policies := []drift.Policy{
 		drift.PolicyFunc(byAnnotation),
@@ -55,8 +53,8 @@ func byAnnotation(_ context.Context, d drift.Drift) (drift.Decision, error) {
 }
 
 // decide asks the chain. Without an answer, drift that comes with advice is only reported.
-func (p *Policy) decide(ctx context.Context, d drift.Drift, advice string) (drift.Decision, error) {
-	fallback := drift.Fixed(p.fallback)
+func (p *Policy) decide(ctx context.Context, d drift.Drift, advice string, otherwise drift.Action) (drift.Decision, error) {
+	fallback := drift.Fixed(otherwise)
 	if advice != "" {
 		fallback = drift.PolicyFunc(func(context.Context, drift.Drift) (drift.Decision, error) {
 			return drift.Decision{Action: drift.Report, Reason: advice}, nil

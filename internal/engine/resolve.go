@@ -105,7 +105,7 @@ func (s *resolution) decide(ctx context.Context) (decide.Facts, decide.Outcome) 
 		case decide.AskOwner:
 			facts.Owner = st.askOwner(ctx)
 		case decide.AskPolicy:
-			facts.Policy = answered(st.set.Engine.Policy.decide(ctx, st.drift(), facts.Advice))
+			facts.Policy = answered(st.set.Engine.Policy.decide(ctx, st.drift(), facts.Advice, st.set.Settings.Drift))
 		default:
 			return facts, outcome
 		}

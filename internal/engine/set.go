@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/trueup-gitops/trueup/drift"
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/desired"
@@ -26,7 +27,9 @@ const SaveGrace = 5 * time.Second
 
 // Set is a named set of objects, and all that is remembered about them. Its exported fields never change.
 type Set struct {
-	Engine   *Engine
+	Engine *Engine
+	// Cluster makes the requests as the set's own user.
+	Cluster  *cluster.Client
 	Settings Settings
 	Log      *zap.Logger
 	// Daemon is nil under Once.
@@ -37,6 +40,7 @@ type Set struct {
 	Inventory *inventory.Inventory
 	// These are the owner again, or nil if it cannot do that.
 	Deployer owner.Deployer
+	Sibling  owner.Sibling
 	holder   owner.Holder
 	delegate owner.Delegate
 	dropper  owner.Dropper
@@ -61,6 +65,8 @@ type Settings struct {
 	Prune, Orphan     bool
 	MaxPrune          decide.Limit
 	Timeout, Interval time.Duration
+	// Drift is the action if no policy has an answer.
+	Drift drift.Action
 	// The planner's own settings are here only to tell when they have changed.
 	OverrideManagers                   []string
 	ReportConflicts, DropUnknownFields bool
@@ -90,6 +96,11 @@ func (e *Engine) NewSet(member owner.Set, settings Settings, daemon Daemon, log 
 	s.Settings.Continuous = daemon != nil
 	s.Log = log.With(zap.String("set", s.Identity.Name))
 	s.Deployer, _ = member.(owner.Deployer)
+	s.Sibling, _ = member.(owner.Sibling)
+	s.Cluster = e.Cluster
+	if s.Sibling != nil {
+		s.Cluster = s.Sibling.Client()
+	}
 	s.holder, _ = member.(owner.Holder)
 	s.delegate, _ = member.(owner.Delegate)
 	s.dropper, _ = member.(owner.Dropper)
@@ -116,6 +127,15 @@ func (s *Set) holdKey() string {
 // Sight summarises one of the set's objects, which may be nil.
 func (s *Set) Sight(u *unstructured.Unstructured) *live.Sighting {
 	return live.SightWith(s.Engine.Judge, u, s.Identity.View)
+}
+
+// AsOwn returns nil for an object that only a watch of several sets shows. So a set learns nothing from that watch which a
+// watch of its own would not tell.
+func (s *Set) AsOwn(seen *live.Sighting) *live.Sighting {
+	if s.Sibling != nil && seen != nil && !s.Deployer.Labelled(seen.Meta) {
+		return nil
+	}
+	return seen
 }
 
 // Record returns an object's record, which is empty if there is none.
@@ -182,6 +202,9 @@ func (s *Set) FlushRequests(ctx context.Context) error {
 
 // Emit records an event about one object. seen may be nil.
 func (s *Set) Emit(ref cluster.Ref, seen *live.Sighting, event telemetry.Event) {
+	if s.Settings.DryRun {
+		return
+	}
 	event.Set = s.Identity.Name
 	event.Object = corev1.ObjectReference{APIVersion: ref.GVK.GroupVersion().String(), Kind: ref.GVK.Kind, Namespace: ref.Namespace, Name: ref.Name}
 	if seen != nil {

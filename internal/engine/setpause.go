@@ -83,7 +83,7 @@ func (s *Set) editSetPause(ctx context.Context) error {
 			return nil
 		}
 		ref, _ := s.Owner.PauseCarrier()
-		_, err := annotate(ctx, s.Engine.Cluster, ref, seen, pause.Edit)
+		_, err := annotate(ctx, s.Cluster, ref, seen, pause.Edit)
 		overtaken := errors.Is(err, apply.ErrStale) && attempt < MaxAttempts
 		if err != nil && !overtaken {
 			return err

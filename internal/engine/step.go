@@ -63,6 +63,7 @@ type observation struct {
 type assessment struct {
 	ref        cluster.Ref
 	screening  decide.Screening
+	transfer   decide.Transfer
 	plan       *apply.Plan
 	err        error
 	assessedAt time.Time
@@ -175,11 +176,12 @@ func (st *Step) LookUp() bool {
 }
 
 func (st *Step) watched() (seen *live.Sighting, watched bool) {
-	resource, err := st.set.Engine.Cluster.Resource(st.manifest.GVK())
+	resource, err := st.set.Cluster.Resource(st.manifest.GVK())
 	if st.set.Daemon == nil || err != nil {
 		return nil, false
 	}
-	return st.set.Daemon.Watcher().Lookup(resource, st.manifest.ID)
+	seen, watched = st.set.Daemon.Watcher().Lookup(resource, st.manifest.ID)
+	return st.set.AsOwn(seen), watched
 }
 
 // Reread gets the object as it is now.
@@ -226,7 +228,7 @@ func (st *Step) examine(ctx context.Context) (err error) {
 	if st.screening.Reason != "" {
 		return nil
 	}
-	if st.ref, err = st.set.Engine.Cluster.Ref(st.manifest.ID, st.manifest.Version); err != nil {
+	if st.ref, err = st.set.Cluster.Ref(st.manifest.ID, st.manifest.Version); err != nil {
 		st.ref = cluster.Ref{}
 		return err
 	}
@@ -237,6 +239,11 @@ func (st *Step) examine(ctx context.Context) (err error) {
 		}
 	}
 	subject := st.subject()
+	st.transfer = decide.Transfer{}
+	if subject.Rival != "" && st.set.Sibling != nil {
+		st.transfer = st.set.Sibling.Transfer(ctx, st.manifest.ID, st.seen.Meta, st.deployment)
+		subject.Transfer = st.transfer
+	}
 	if st.screening, err = decide.Screen(subject); st.screening.Reach != decide.Open || err != nil {
 		return err
 	}
@@ -308,7 +315,7 @@ func (st *Step) request() apply.Request {
 	request.History = apply.History{Known: record.UID == st.seen.UID, Labelled: true, Adopt: st.set.Settings.Adopt}
 	if st.set.Deploys() {
 		request.Disown = st.set.Owner.Rival(st.manifest.ID, st.seen.Meta, st.manifest).Marks
-		request.History.Labelled = st.set.Deployer.Labelled(st.seen.Meta)
+		request.History.Labelled = st.set.Deployer.Labelled(st.seen.Meta) || st.transfer.Is == decide.Yielded
 	}
 	return request
 }

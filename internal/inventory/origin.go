@@ -3,10 +3,13 @@ package inventory
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"reflect"
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/trueup-gitops/trueup/internal/object"
 )
 
 // Revisions says where the set as a whole stands.
@@ -92,4 +95,20 @@ func repository(source string) string {
 // Superseded returns the error of a run that finds another revision in force than its own.
 func Superseded(stored Revisions) error {
 	return fmt.Errorf("another run of this set has begun to apply revision %s; the rest, and pruning, is left to it", stored.Revision)
+}
+
+// Inherit makes an empty inventory that of a set which had another name. Each object is marked, as it has yet to get the
+// new labels. A hook or a Job is not, or it would run again.
+func (inv *Inventory) Inherit(former *Inventory) {
+	former.mu.RLock()
+	defer former.mu.RUnlock()
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	inv.current = contents{Revisions: former.current.Revisions, account: former.current.account, records: maps.Clone(former.current.records)}
+	inv.current.Path = "" // A renamed folder is no other source.
+	for id, record := range inv.current.records {
+		record.Deploying = record.Deploying || (!record.Hook && !object.RunsOnce(id.GroupKind()))
+		inv.current.records[id] = record
+		inv.modified[id] = struct{}{}
+	}
 }

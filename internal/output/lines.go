@@ -245,6 +245,9 @@ func summary(report reconcile.Report) string {
 		counts = append(counts, fmt.Sprintf("%d errors", others))
 	}
 	text := cmp.Or(strings.Join(counts, ", "), "no objects")
+	if report.Abandoned {
+		text = "abandoned"
+	}
 	if report.Unverified != "" {
 		text += ", unverified"
 	}

@@ -79,6 +79,12 @@ type Offer struct {
 	Warnings []string
 	// Unverified says why values cannot be compared, and Unguarded why nothing is corrected.
 	Unverified, Unguarded string
+	// Waiting says why the newest revision is not offered yet, though nothing is wrong with it.
+	Waiting string
+	// Idle is set if there is nothing to guard either, and Abandoned if that is because the set has left its group.
+	Idle, Abandoned bool
+	// After is for a preview. It names what will have been deployed before this revision is, or is "".
+	After string
 	// AskAgainAt, if set, is when the answer may differ though nothing has changed.
 	AskAgainAt time.Time
 }
@@ -186,4 +192,27 @@ type Parent interface {
 // HealthChecker is an owner that has health rules of its own, which win over the user's.
 type HealthChecker interface {
 	HealthChecks() []health.Spec
+}
+
+// Sibling is a Deployer whose set is one of a group.
+type Sibling interface {
+	// Client acts as the set's own user.
+	Client() *cluster.Client
+	// Transfer judges an object that the set wants, and that another has marked as theirs.
+	Transfer(ctx context.Context, id object.ID, meta object.Meta, deployment bool) decide.Transfer
+	// Whereabouts judges the objects that the set has dropped. It takes those out of the inventory that another set has applied.
+	Whereabouts(ctx context.Context, dropped []object.ID) decide.Whereabouts
+	// NotePass tells how a pass has ended. NoteHealth tells of a change of Unready after that. Neither blocks.
+	NotePass(Outcome)
+	NoteHealth(unready string)
+}
+
+// Outcome is how a pass has left a set.
+type Outcome struct {
+	// Deployed is set if every object has the revision that was offered, and Tidy if the set has no others left.
+	Deployed, Tidy bool
+	// Waiting and Fault say why not, if they are not "".
+	Waiting, Fault string
+	// Unready names an object that is not ready, or is "".
+	Unready string
 }

@@ -172,6 +172,13 @@ func (s *Slots) SetLimit(limit int) {
 	s.admit()
 }
 
+// Limit returns the number of slots.
+func (s *Slots) Limit() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.limit
+}
+
 // Held returns the number of holders.
 func (s *Slots) Held() int {
 	s.mu.Lock()

@@ -90,9 +90,9 @@ func TestAsideGivesTheSlotUpAndTakesItBack(t *testing.T) {
 }
 
 func TestPanicReachesTheCallerWithoutItsValue(t *testing.T) {
-	pool := NewPool(3)
-	crash := Catch(func() { Each(pool, []string{"a", "hunter2"}, func(item string) { panic(item) }) })
-	if crash == nil || strings.Contains(crash.Error(), "hunter2") || !strings.Contains(string(crash.Stack), "slots_test.go") || len(pool) > 0 {
-		t.Fatalf("%v, with %d slots held", crash, len(pool))
+	pool := NewSlots(3)
+	crash := Catch(func() { Each(pool, Lane{}, []string{"a", "hunter2"}, func(item string) { panic(item) }) })
+	if crash == nil || strings.Contains(crash.Error(), "hunter2") || !strings.Contains(string(crash.Stack), "slots_test.go") || pool.Held() > 0 {
+		t.Fatalf("%v, with %d slots held", crash, pool.Held())
 	}
 }

@@ -3,6 +3,7 @@ package pass
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/trueup-gitops/trueup/internal/cause"
@@ -20,7 +21,7 @@ const attendDelay = 100 * time.Millisecond
 // Attend tells the team of the objects that stay unready, and of their recovery, until ctx ends. It calls told after each.
 // Only then does it read Pods and Events.
 func (r *Runner) Attend(ctx context.Context, told func()) {
-	defer r.set.Engine.Judge.Assign(r.set.Identity.Name, nil)
+	defer r.set.Engine.Judge.Assign(r.claimant, nil)
 	var due <-chan time.Time
 	for {
 		select {
@@ -53,27 +54,40 @@ func (r *Runner) takeNews() health.News {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	news := h.ledger.Take(now)
-	switch grownUp := r.circumstances.grownUpAt(); {
-	case !h.taken:
-	case len(news.Unready) > 0:
-		r.noteReadiness(inventory.NotReady)
-	case grownUp.After(now):
+	if !h.taken {
+		return news
+	}
+	if grownUp := r.circumstances.grownUpAt(); grownUp.After(now) {
 		news.Next = decide.Earliest(news.Next, grownUp)
-	case r.isSetReady():
+	}
+	unready := r.firstUnready()
+	if unready == "" {
 		r.noteReadiness(inventory.BecameReady)
+	} else if len(news.Unready) > 0 {
+		r.noteReadiness(inventory.NotReady)
+	}
+	if r.set.Sibling != nil {
+		r.set.Sibling.NoteHealth(unready)
 	}
 	return news
 }
 
-// isSetReady is called with the lock held.
-func (r *Runner) isSetReady() bool {
+// firstUnready names what keeps the set from being ready, or is "". It is called with the lock held.
+func (r *Runner) firstUnready() string {
+	if r.circumstances.grownUpAt().After(time.Now()) {
+		return "an object that is new"
+	}
 	target := r.set.Target()
+	var unready []object.ID
 	for id, entry := range r.health.ledger.All() {
 		if manifest := target.ByID[id]; entry.IsUnready() && manifest != nil && r.set.HookOf(manifest) == nil {
-			return false
+			unready = append(unready, id)
 		}
 	}
-	return true
+	if len(unready) == 0 {
+		return ""
+	}
+	return slices.MinFunc(unready, object.Compare).String()
 }
 
 func (r *Runner) noteReadiness(readiness inventory.Readiness) {
@@ -110,7 +124,7 @@ func (r *Runner) noteTold(id object.ID, why string) bool {
 }
 
 func (r *Runner) tellOf(id object.ID, event telemetry.Event) {
-	ref, _ := r.set.Engine.Cluster.Ref(id, "") // It has been seen.
+	ref, _ := r.set.Cluster.Ref(id, "") // It has been seen.
 	event.Audience = telemetry.Team
 	r.set.Emit(ref, nil, event)
 }

@@ -37,7 +37,7 @@ func (p *pass) findPrerequisites(ctx context.Context, items []*item) {
 
 // checkNeeds refuses the deployments that would wait for an object that nothing is going to create.
 func (p *pass) checkNeeds(ctx context.Context, items []*item) {
-	client := p.set.Engine.Cluster
+	client := p.set.Cluster
 	missing := map[object.ID]bool{}
 	for _, it := range list.Where(items, func(it *item) bool { return it.Err() == nil && p.board.Task(it.id).HasWork() }) {
 		for _, need := range list.Where(p.revision.Order.Needs[it.id], func(id object.ID) bool { return p.byID[id] == nil }) {
@@ -50,7 +50,7 @@ func (p *pass) checkNeeds(ctx context.Context, items []*item) {
 				found, _, err := client.Find(ctx, need)
 				missing[need] = found == nil && err == nil
 			}
-			if missing[need] && !p.set.Settings.Partial && !p.board.IsLater(it.id) {
+			if missing[need] && p.after == "" && !p.set.Settings.Partial && !p.board.IsLater(it.id) {
 				it.Refuse(fmt.Errorf("it depends on %s, which is neither in the source nor in the cluster; "+
 					"correct %s, or if this revision brings it about, %s", need, object.DependsOnKey, waysOut))
 			}

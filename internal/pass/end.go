@@ -57,8 +57,9 @@ func (p *pass) writeReport() {
 	for _, entry := range p.pruned {
 		p.report.Add(entry)
 	}
+	p.reportMoves()
 	for _, id := range slices.SortedFunc(maps.Keys(p.snap.Kept), object.Compare) {
-		ref, _ := p.set.Engine.Cluster.Ref(id, "") // A kind that is gone has no version.
+		ref, _ := p.set.Cluster.Ref(id, "") // A kind that is gone has no version.
 		p.report.Add(report.Entry{ID: id, Version: ref.GVK.Version, Action: report.Unchanged, Reason: p.snap.Kept[id]})
 	}
 	p.report.Unverified = p.snap.Unverified.String()

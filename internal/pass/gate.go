@@ -194,7 +194,7 @@ func (p *pass) watchHealth(ctx context.Context, manifests []*object.Manifest) *w
 	}
 	own := &p.ownWatch
 	if own.watcher == nil {
-		own.watcher = &watch.Watcher{Cluster: s.Engine.Cluster, View: s.Identity.View, Judge: s.Engine.Judge, Log: zap.NewNop()}
+		own.watcher = &watch.Watcher{Cluster: s.Cluster, View: s.Identity.View, Judge: s.Engine.Judge, Log: zap.NewNop()}
 		own.watcher.HealthChanged = p.HealthChanged
 		own.watcher.Changed = func(object.ID, *live.Sighting, *unstructured.Unstructured) {}
 		own.life, own.stop = context.WithCancel(own.life)
@@ -203,7 +203,7 @@ func (p *pass) watchHealth(ctx context.Context, manifests []*object.Manifest) *w
 	for _, m := range manifests {
 		own.manifests[m.ID] = m
 	}
-	own.watcher.Want(ctx, own.life, "", watch.KindsOf(s.Engine.Cluster.Kinds, slices.Collect(maps.Values(own.manifests))))
+	own.watcher.Want(ctx, own.life, "", watch.KindsOf(s.Cluster.Kinds, slices.Collect(maps.Values(own.manifests))))
 	return own.watcher
 }
 

@@ -49,10 +49,10 @@ func (p *pass) staleGenerations() generations {
 // findPredecessors reads the latest generation before each one that was created, so that the report can compare them.
 func (p *pass) findPredecessors(ctx context.Context, all generations) {
 	created := list.Where(slices.Collect(maps.Keys(all)), func(it *item) bool { return it.Action() == report.Created })
-	engine.EachObject(p.set.Engine, "planning", created, func(it *item) {
+	engine.EachObject(p.set, "planning", created, func(it *item) {
 		latest := predecessor{hidden: it.Manifest().Secrecy}
 		for _, record := range all[it] {
-			found, _, _ := p.set.Engine.Cluster.Find(ctx, record.ID) // Pruning reports what cannot be read.
+			found, _, _ := p.set.Cluster.Find(ctx, record.ID) // Pruning reports what cannot be read.
 			if found != nil && (latest.object == nil || latest.object.GetCreationTimestamp().Time.Before(found.GetCreationTimestamp().Time)) {
 				latest.object = found
 			}

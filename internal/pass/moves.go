@@ -98,7 +98,7 @@ func (p *pass) observe(ctx context.Context, items []*item) error {
 	p.watchRuns(ctx, items)
 	var mu sync.Mutex
 	var faults []error
-	engine.EachObject(p.set.Engine, "planning", items, func(it *item) {
+	engine.EachObject(p.set, "planning", items, func(it *item) {
 		if err := it.Read(ctx); err != nil {
 			mu.Lock()
 			defer mu.Unlock()
@@ -119,7 +119,7 @@ func (p *pass) write(ctx context.Context, items []*item, do func(*item)) (result
 	if p.board.Progress().Status == rollout.Writing && p.set.Settings.Wait {
 		p.watchRuns(ctx, list.Where(items, (*item).Changes))
 	}
-	engine.EachObject(p.set.Engine, "applying", items, do)
+	engine.EachObject(p.set, "applying", items, do)
 	p.circumstances.noteCreations(items)
 	results.Outcomes = make([]rollout.Outcome, len(items))
 	for i, it := range items {
@@ -148,8 +148,8 @@ func (p *pass) awaitGone(ctx context.Context, items []*item) error {
 }
 
 func (p *pass) tidy(ctx context.Context, hooks []*item) {
-	finder := &cascade.Finder{Cluster: p.set.Engine.Cluster, Wanted: p.snap.Catalog}
-	engine.EachObject(p.set.Engine, "applying", hooks, func(it *item) {
+	finder := &cascade.Finder{Cluster: p.set.Cluster, Wanted: p.snap.Catalog}
+	engine.EachObject(p.set, "applying", hooks, func(it *item) {
 		if err := it.Delete(ctx, finder, decide.Tidying, it.Seen().UID); err != nil {
 			// The server's message is left out, as a webhook may quote a Secret in it.
 			reason := cmp.Or(string(apierrors.ReasonForError(err)), err.Error())
@@ -161,12 +161,12 @@ func (p *pass) tidy(ctx context.Context, hooks []*item) {
 // checkHome fails if there is no namespace for the inventory, and will be none.
 func (p *pass) checkHome(ctx context.Context) error {
 	s := p.set
-	if s.Inventory.Head() != nil || p.byID[s.Home()] != nil || len(p.items) == 0 {
+	if s.Inventory.Head() != nil || p.byID[s.Home()] != nil || len(p.items) == 0 || p.after != "" {
 		return nil
 	}
 	// Whoever may not read the namespace finds out when the inventory is written.
-	if ref, err := s.Engine.Cluster.Ref(s.Home(), ""); err == nil {
-		if found, err := s.Engine.Cluster.GetMetadata(ctx, ref); err == nil && found == nil {
+	if ref, err := s.Cluster.Ref(s.Home(), ""); err == nil {
+		if found, err := s.Cluster.GetMetadata(ctx, ref); err == nil && found == nil {
 			return fmt.Errorf("the namespace %s, which is to hold the inventory, does not exist; "+
 				"create it, add it to the source, pass --create-namespace, or change --namespace", ref.Name)
 		}

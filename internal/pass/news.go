@@ -15,7 +15,7 @@ import (
 func (r *Runner) announce(result Result) {
 	s := r.set
 	if deploy := result.deployed; deploy != nil {
-		s.Tell(telemetry.Event{Reason: "Deployed", Message: fmt.Sprintf("deployed %s: %s", deploy.Revision, deploy.Summary())})
+		s.Tell(telemetry.Event{Reason: telemetry.Deployed, Message: fmt.Sprintf("deployed %s: %s", deploy.Revision, deploy.Summary())})
 	}
 	places, failure := failureOf(result)
 	switch {
@@ -24,7 +24,7 @@ func (r *Runner) announce(result Result) {
 	case failure == "" && result.deployed == nil:
 		s.Tell(telemetry.Event{Reason: "Recovered", Message: "the errors have ended", Audience: telemetry.Team})
 	case failure == "":
-	case !s.Engine.Cluster.Discovered(): // An Event would not arrive either.
+	case !s.Cluster.Discovered(): // An Event would not arrive either.
 		s.Tell(telemetry.Event{Reason: "PassFailed", Warning: true, Message: "failed: " + failure, Audience: telemetry.Team})
 	case result.refused != "":
 		message := fmt.Sprintf("refused %s, and wrote none of it: %s", result.refused, failure)

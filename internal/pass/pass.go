@@ -40,7 +40,11 @@ type pass struct {
 	items []*item
 	byID  map[object.ID]*item
 	// stale has the objects that have left the set, in the order of pruning.
-	stale    []inventory.Record
+	stale []inventory.Record
+	// whereabouts has those that other sets want, which are not among stale.
+	whereabouts decide.Whereabouts
+	// after is the Offer's.
+	after    string
 	mutators *admission.Mutators
 	board    *rollout.Board
 	ownWatch ownWatch
@@ -72,6 +76,11 @@ func (r *Runner) passOver(snap *desired.Snapshot, request Request) *pass {
 		p.revision = rollout.Revision{
 			Name: snap.Revision, Identity: snap.Identity, Origin: snap.Origin, Release: snap.Release.Release, Basis: snap.Release.Basis, Damage: snap.Damage,
 		}
+		// A commit that changes nothing of a group's set is not even noted in its inventory. The group's record has that.
+		if stored := s.Inventory.Revisions(); s.Sibling != nil && stored.Identity == snap.Identity && !snap.Origin.Replaces(stored.Origin) {
+			p.revision.Name = stored.Revision
+			p.revision.Origin = stored.Origin
+		}
 		p.revision.Order, p.disorder = rollout.Arrange(snap.Catalog, chart.HookOrder)
 	}
 	for _, manifest := range snap.Manifests {
@@ -101,7 +110,7 @@ func (r *Runner) passGuarding(inForce *desired.InForce, request Request) *pass {
 
 func (r *Runner) newPass(inForce *desired.InForce, request Request) *pass {
 	p := &pass{Runner: r, request: request, inForce: inForce, snap: inForce.Target, byID: map[object.ID]*item{}}
-	p.mutators = &admission.Mutators{Cluster: r.set.Engine.Cluster}
+	p.mutators = &admission.Mutators{Cluster: r.set.Cluster}
 	p.report = report.New(r.set.Identity.Name, r.set.Settings.DryRun)
 	p.report.Revision = p.snap.Revision
 	p.report.Warnings = slices.Clone(p.snap.Warnings)
@@ -154,6 +163,7 @@ func (p *pass) run(ctx context.Context) Result {
 	p.list(ctx)
 	p.unreadyBefore = p.unreadyHealth()
 
+	p.findMoves(ctx)
 	p.board = p.newBoard()
 	p.drive(ctx)
 
@@ -179,18 +189,14 @@ func (p *pass) newBoard() *rollout.Board {
 		return rollout.Guard(p.findings(list.Where(p.items, func(it *item) bool { return !it.isHook })))
 	}
 	settings := rollout.Settings{
-		DryRun: s.Settings.DryRun, Wait: s.Settings.Wait, Prune: s.Settings.Prune, Orphan: s.Settings.Orphan,
+		DryRun: s.Settings.DryRun, Wait: s.Settings.Wait || p.request.Wait, Prune: s.Settings.Prune, Orphan: s.Settings.Orphan,
 		AcceptsMove: s.Settings.Prune && s.Settings.MaxPrune != decide.Limit{},
 		Daemon:      s.Daemon != nil, BacksOff: s.Daemon != nil && !p.request.RetryNow, Claimant: p.claimant,
 	}
 	if s.Inventory.Head() == nil {
 		settings.Home = s.Home()
 	}
-	stale := make([]object.ID, len(p.stale))
-	for i, record := range p.stale {
-		stale[i] = record.ID
-	}
-	return rollout.Deploy(p.revision, p.findings(p.items), stale, s.Inventory, settings)
+	return rollout.Deploy(p.revision, p.findings(p.items), p.staleIDs(), s.Inventory, settings)
 }
 
 func (p *pass) wasRefused() bool {
@@ -207,7 +213,7 @@ func (p *pass) list(ctx context.Context) {
 		if s.Daemon == nil { // A daemon leaves that to its hourly check.
 			it.DoubtMutation(ctx)
 		}
-		resource, err := s.Engine.Cluster.Resource(it.Manifest().GVK())
+		resource, err := s.Cluster.Resource(it.Manifest().GVK())
 		switch {
 		case err != nil:
 		case !it.LookUp():
@@ -216,7 +222,7 @@ func (p *pass) list(ctx context.Context) {
 			toRead[resource]++
 		}
 	}
-	kinds := watch.KindsOf(s.Engine.Cluster.Kinds, manifests)
+	kinds := watch.KindsOf(s.Cluster.Kinds, manifests)
 	maps.DeleteFunc(kinds, func(resource cluster.Resource, _ []string) bool {
 		return !unwatched[resource] && toRead[resource] < manyReads
 	})
@@ -236,5 +242,5 @@ func (r *Runner) Watch(ctx context.Context, snapshots ...*desired.Snapshot) {
 	for _, snap := range snapshots {
 		manifests = append(manifests, snap.Manifests...)
 	}
-	r.set.Daemon.Watch(ctx, watch.KindsOf(r.set.Engine.Cluster.Kinds, manifests))
+	r.set.Daemon.Watch(ctx, watch.KindsOf(r.set.Cluster.Kinds, manifests))
 }

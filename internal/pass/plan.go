@@ -26,7 +26,7 @@ const (
 func (p *pass) assess(ctx context.Context, items []*item) {
 	isDefinition := func(it *item) bool { return it.stage == object.StageDefinitions }
 	p.assessEach(ctx, list.Where(items, isDefinition))
-	engine.EachObject(p.set.Engine, "planning", list.Where(items, func(it *item) bool { return !isDefinition(it) }), func(it *item) {
+	engine.EachObject(p.set, "planning", list.Where(items, func(it *item) bool { return !isDefinition(it) }), func(it *item) {
 		home := p.missingHome(it)
 		if home == nil || it.IsUnwanted() {
 			it.Assess(ctx)
@@ -45,7 +45,7 @@ func (p *pass) assess(ctx context.Context, items []*item) {
 }
 
 func (p *pass) assessEach(ctx context.Context, items []*item) {
-	engine.EachObject(p.set.Engine, "planning", items, func(it *item) { it.Assess(ctx) })
+	engine.EachObject(p.set, "planning", items, func(it *item) { it.Assess(ctx) })
 }
 
 func (p *pass) assessRuns(ctx context.Context, items []*item) {
@@ -130,7 +130,7 @@ func (p *pass) retry(ctx context.Context, items []*item) {
 // reassess plans these objects anew, in a cluster that may serve more kinds by now.
 func (p *pass) reassess(ctx context.Context, items []*item) {
 	if slices.ContainsFunc(items, func(it *item) bool { return !it.IsServed() }) {
-		_ = p.set.Engine.Cluster.Discover(ctx) // Each object of a kind that is not served fails by itself.
+		_ = p.set.Cluster.Discover(ctx) // Each object of a kind that is not served fails by itself.
 	}
 	for _, it := range items {
 		it.Place()
@@ -153,7 +153,7 @@ func (p *pass) awaitDefinitions(ctx context.Context, items []*item) error {
 	if len(written) == 0 || p.set.Settings.DryRun {
 		return nil
 	}
-	client := p.set.Engine.Cluster
+	client := p.set.Cluster
 	needed := list.Where(p.snap.Manifests, func(m *object.Manifest) bool { return written[p.snap.Defined[m.GroupKind()].CRD] })
 	for deadline := time.Now().Add(establishTimeout); len(needed) > 0 && time.Now().Before(deadline); {
 		if err := client.Discover(ctx); err != nil {

@@ -36,6 +36,8 @@ func (s *search) prerequisiteOf(ctx context.Context, it *item) (_ prerequisite, 
 	}
 	switch settings := s.set.Settings; {
 	case !it.IsDeployment() || !it.IsRefusedByCluster() || it.IsPaused():
+	case s.after != "":
+		return prerequisite{name: s.after, refusal: it.Err()}, true
 	case s.board.Progress().Status == rollout.Validating && s.board.IsLater(it.id):
 		return prerequisite{name: "an earlier wave", refusal: it.Err()}, true
 	case settings.Partial && (len(s.coming) > 0 || !settings.DryRun):
@@ -144,7 +146,7 @@ func (s *search) specOf(ctx context.Context, kind, name string) []byte {
 	id := object.ID{Group: object.AdmissionGroup, Kind: kind, Name: name}
 	if _, asked := s.policies[id]; !asked {
 		s.policies[id] = nil
-		if u, _, _ := s.set.Engine.Cluster.Find(ctx, id); u != nil {
+		if u, _, _ := s.set.Cluster.Find(ctx, id); u != nil {
 			s.policies[id] = object.JSON(u.Object["spec"])
 		}
 	}

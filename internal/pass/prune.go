@@ -43,6 +43,7 @@ func (p *pass) prune(ctx context.Context, unproven []*item, reason string) (resu
 	if p.checkedStale != p.snap.Identity {
 		p.blockers = &cascade.Blockers{}
 	}
+	reason = cmp.Or(reason, p.whereabouts.Doubt)
 	generations := p.staleGenerations()
 	p.findPredecessors(ctx, generations)
 	pruning := p.newPruning()

@@ -35,7 +35,7 @@ func (p *pass) assignRules() {
 			p.rules[id] = rule
 		}
 	}
-	changed := s.Engine.Judge.Assign(s.Identity.Name, p.rules)
+	changed := s.Engine.Judge.Assign(p.claimant, p.rules)
 	if s.Daemon != nil {
 		s.Daemon.Watcher().Rejudge(changed)
 	}

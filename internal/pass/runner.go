@@ -14,6 +14,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/engine"
 	"github.com/trueup-gitops/trueup/internal/inventory"
+	"github.com/trueup-gitops/trueup/internal/owner"
 	"github.com/trueup-gitops/trueup/internal/pace"
 	"github.com/trueup-gitops/trueup/internal/report"
 	"github.com/trueup-gitops/trueup/internal/telemetry"
@@ -56,6 +57,8 @@ type Request struct {
 	Full bool
 	// RetryNow starts a hook that has failed again, whatever its back-off.
 	RetryNow bool
+	// Wait is --wait for this one pass.
+	Wait bool
 }
 
 // Result is what came of a pass.
@@ -69,6 +72,8 @@ type Result struct {
 	refused  string
 	// unready has those of the report's errors that say why an object is not ready. They are masked.
 	unready []string
+	// outcome is for the set's group.
+	outcome owner.Outcome
 }
 
 // Kind sums the result up.
@@ -104,6 +109,9 @@ func (r *Runner) Pass(ctx context.Context, request Request) (result Result) {
 	}
 	r.logged = result.Report.LogProblems(s.Log, r.logged)
 	r.announce(result)
+	if s.Sibling != nil {
+		defer r.tellGroup(result)
+	}
 	s.Engine.Metrics.Passed(s.Identity.Name, time.Since(began), result.Kind())
 	deployed, waiting := r.revisions()
 	s.Engine.Metrics.Revisions(s.Identity.Name, deployed, waiting)
@@ -129,22 +137,28 @@ func (r *Runner) passOverCurrent(ctx context.Context, request Request, rendering
 	refused := true
 	if offer.Snapshot != nil {
 		p := r.passOver(offer.Snapshot, request)
+		p.after = offer.After
 		result = p.run(ctx)
 		if p.outdated && renderings > 1 && s.Owner.Refresh(ctx) == nil {
 			return r.passOverCurrent(ctx, request, renderings-1)
 		}
 		refused = p.wasRefused()
+		result.outcome = p.outcome(ctx)
 	}
 	result.Report.Fail(offer.Fault)
 	result.Report.Warnings = append(result.Report.Warnings, offer.Warnings...)
 	result.Report.Unverified = cmp.Or(offer.Unverified, result.Report.Unverified)
 	result.Report.Unguarded = offer.Unguarded
 	result.NextAt = decide.Earliest(result.NextAt, offer.AskAgainAt)
-	if refused && s.Deploys() {
+	result.Report.Abandoned = offer.Abandoned
+	if refused && s.Deploys() && !offer.Idle {
 		if s.Daemon != nil {
 			result = r.fallBack(result, offer.Snapshot, request)
 		}
-		result.refused = offer.Revision
+		if offer.Waiting == "" {
+			result.refused = offer.Revision
+		}
 	}
+	result.Report.Waiting = cmp.Or(offer.Waiting, result.Report.Waiting)
 	return result
 }

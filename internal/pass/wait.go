@@ -157,8 +157,9 @@ func (w *waiting) judge() {
 func (w *waiting) catchUp(a *awaited) {
 	var latest *live.Sighting
 	if w.watcher != nil && a.manifest != nil {
-		if resource, err := w.set.Engine.Cluster.Resource(a.manifest.GVK()); err == nil {
+		if resource, err := w.set.Cluster.Resource(a.manifest.GVK()); err == nil {
 			latest, _ = w.watcher.Lookup(resource, a.id)
+			latest = w.set.AsOwn(latest)
 		}
 	}
 	a.unwatched = latest == nil && (!a.gone || w.watcher == nil || a.manifest == nil)
@@ -204,7 +205,7 @@ func (a *awaited) health() health.Health {
 
 // read gets an object from the server.
 func (w *waiting) read(ctx context.Context, a *awaited) {
-	u, _, err := w.set.Engine.Cluster.Find(ctx, a.id)
+	u, _, err := w.set.Cluster.Find(ctx, a.id)
 	if ctx.Err() != nil {
 		return
 	}

@@ -8,12 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/apply"
-	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/gotk"
@@ -96,13 +94,9 @@ const notVerified = "not verified: "
 
 // impersonate has the dry runs made as the controller's user, if this account may.
 func (p *preview) impersonate(ctx context.Context, set *Set, a *applier) {
-	client, err := p.Cluster.As(a.user)
-	if err == nil {
-		_, err = client.GetMetadata(ctx, cluster.Ref{Resource: cluster.Core("ServiceAccount", "serviceaccounts"), Namespace: "default", Name: "default"})
-	}
-	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot impersonate") {
+	if !p.Cluster.MayImpersonate(ctx, a.user) {
 		set.Warnings = append(set.Warnings, "the rights of "+a.user+" are not checked, as this account may not impersonate it")
-	} else if client != nil {
+	} else if client, err := p.Cluster.As(a.user); err == nil {
 		a.planner.Cluster = client
 	}
 }

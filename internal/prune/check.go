@@ -44,8 +44,8 @@ func (p *Pruning) judge(going []inventory.Record, size int) error {
 func (p *Pruning) wouldDelete(ctx context.Context) []inventory.Record {
 	var mu sync.Mutex
 	var going []inventory.Record
-	engine.Each(p.Set.Engine, "planning", p.Stale, func(record inventory.Record) {
-		u, _, err := p.Set.Engine.Cluster.Find(ctx, record.ID)
+	engine.Each(p.Set, "planning", p.Stale, func(record inventory.Record) {
+		u, _, err := p.Set.Cluster.Find(ctx, record.ID)
 		if err != nil || decide.IsDoomed(p.facts(record, u)) {
 			mu.Lock()
 			defer mu.Unlock()

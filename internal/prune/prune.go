@@ -66,15 +66,15 @@ func (p *Pruning) Skip(reason string) []*Removal {
 }
 
 func (p *Pruning) entryFor(id object.ID) report.Entry {
-	ref, _ := p.Set.Engine.Cluster.Ref(id, "") // A kind that is gone has no version.
+	ref, _ := p.Set.Cluster.Ref(id, "") // A kind that is gone has no version.
 	return report.Entry{ID: id, Version: ref.GVK.Version, Cause: report.CauseSource}
 }
 
 // ForgetGone drops the records of those objects that no longer exist.
 func (p *Pruning) ForgetGone(ctx context.Context, removals []*Removal) {
-	engine.Each(p.Set.Engine, "pruning", removals, func(r *Removal) {
+	engine.Each(p.Set, "pruning", removals, func(r *Removal) {
 		// Without an address its kind is unknown, and an old discovery does not prove that the kind is gone.
-		if found, ref, err := p.Set.Engine.Cluster.Find(ctx, r.record.ID); err == nil && found == nil && ref.Plural != "" {
+		if found, ref, err := p.Set.Cluster.Find(ctx, r.record.ID); err == nil && found == nil && ref.Plural != "" {
 			p.forget(r.record.ID)
 			r.conclude("", "")
 		}
@@ -93,7 +93,7 @@ const manyNamespaces = 3
 
 // Remove prunes round by round. After an error, the objects that it has not reached stay as they were concluded before.
 func (p *Pruning) Remove(ctx context.Context, removals []*Removal) error {
-	client := p.Set.Engine.Cluster
+	client := p.Set.Cluster
 	if p.Set.Daemon != nil { // A kind that seems gone must really be gone.
 		if err := client.Discover(ctx); err != nil {
 			return err
@@ -107,7 +107,7 @@ func (p *Pruning) Remove(ctx context.Context, removals []*Removal) error {
 			return err
 		}
 		finder.ManyNamespaces = len(round) >= manyNamespaces && round[0].record.GroupKind() == object.Namespace
-		engine.Each(p.Set.Engine, "pruning", round, func(r *Removal) { p.lockAndRemove(ctx, finder, r) })
+		engine.Each(p.Set, "pruning", round, func(r *Removal) { p.lockAndRemove(ctx, finder, r) })
 		deleted := list.Where(round, func(r *Removal) bool { return r.deleted != nil })
 		for _, r := range deleted {
 			finder.NoteDeleted(r.deleted)
@@ -138,9 +138,9 @@ const finalizerGrace = 15 * time.Second
 
 func (p *Pruning) awaitFinalizers(ctx context.Context, removals []*Removal) {
 	deadline := time.Now().Add(min(finalizerGrace, cluster.TimeLeft(ctx)/2))
-	engine.Each(p.Set.Engine, "pruning", removals, func(r *Removal) {
+	engine.Each(p.Set, "pruning", removals, func(r *Removal) {
 		for {
-			if found, _, err := p.Set.Engine.Cluster.Find(ctx, r.record.ID); err == nil && found == nil {
+			if found, _, err := p.Set.Cluster.Find(ctx, r.record.ID); err == nil && found == nil {
 				return
 			}
 			if time.Now().After(deadline) || cluster.Sleep(ctx, 200*time.Millisecond) != nil {

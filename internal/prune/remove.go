@@ -42,7 +42,7 @@ func (p *Pruning) lockAndRemove(ctx context.Context, finder *cascade.Finder, r *
 // removeOne reads one object, has the decision about it made, and carries that out.
 func (p *Pruning) removeOne(ctx context.Context, finder *cascade.Finder, r *Removal) error {
 	id := r.record.ID
-	u, ref, err := p.Set.Engine.Cluster.Find(ctx, id)
+	u, ref, err := p.Set.Cluster.Find(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -100,7 +100,7 @@ func (p *Pruning) unlabel(ctx context.Context, ref cluster.Ref, u *unstructured.
 		return nil
 	}
 	labels := map[string]*string{object.SetNameLabel: nil, object.SetNamespaceLabel: nil}
-	_, err := p.Set.Engine.Cluster.PatchMetadata(ctx, ref, u.GetResourceVersion(), map[string]any{"labels": labels}, p.Set.Manager())
+	_, err := p.Set.Cluster.PatchMetadata(ctx, ref, u.GetResourceVersion(), map[string]any{"labels": labels}, p.Set.Manager())
 	if err == nil || apierrors.IsConflict(err) {
 		return err
 	}
@@ -110,7 +110,7 @@ func (p *Pruning) unlabel(ctx context.Context, ref cluster.Ref, u *unstructured.
 
 func (p *Pruning) delete(ctx context.Context, r *Removal, ref cluster.Ref, u *unstructured.Unstructured, permit decide.Permit) error {
 	hidden := secrecy.Judge(u, nil).Or(r.record.Secrecy)
-	if err := cascade.Delete(ctx, p.Set.Engine.Cluster, ref, permit, p.Set.Settings.DryRun); err != nil {
+	if err := cascade.Delete(ctx, p.Set.Cluster, ref, permit, p.Set.Settings.DryRun); err != nil {
 		var secrets redact.Secrets
 		if hidden.Sensitive {
 			secrets.AddObject(u.Object)

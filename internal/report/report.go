@@ -18,7 +18,7 @@ import (
 type Report struct {
 	Name, Revision, Commit         string
 	Chart                          Chart
-	DryRun                         bool
+	DryRun, Abandoned              bool
 	Summary                        map[Action]int
 	Entries                        []Entry
 	Errors, Warnings               []string

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 
 	"filippo.io/age"
@@ -24,6 +25,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/trueup-gitops/trueup/internal/document"
+	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
@@ -54,6 +56,20 @@ func (k *Keys) Add(data []byte) error {
 	}
 	k.identities = append(k.identities, identities...)
 	return nil
+}
+
+// Only returns the keys that belong to these age recipients.
+func (k Keys) Only(recipients []string) Keys {
+	k.identities = list.Where(k.identities, func(identity age.Identity) bool {
+		switch own := identity.(type) {
+		case *age.X25519Identity:
+			return slices.Contains(recipients, own.Recipient().String())
+		case *age.HybridIdentity:
+			return slices.Contains(recipients, own.Recipient().String())
+		}
+		return false
+	})
+	return k
 }
 
 // Error says why something stays encrypted. Somebody with other keys may be able to decrypt it.

@@ -30,11 +30,31 @@ type Set struct {
 	source    *desired.Source
 	cluster   *cluster.Client
 	inventory *inventory.Inventory
+	// shared is zero unless the set is one of a group.
+	shared Shared
 	// continuous is set under a daemon, and inventoryLive while a watch keeps the inventory up to date.
 	continuous    bool
 	inventoryLive atomic.Bool
+	// discoveredEarlier is set if the last call of Fetch did not ask the server what it serves.
+	discoveredEarlier bool
 	// requestPass is nil until Follow has been called.
 	requestPass atomic.Pointer[func()]
+}
+
+// Shared is what a set has in common with the others of its group.
+type Shared struct {
+	// Discovery is set if another set may have asked the server what it serves.
+	Discovery bool
+	// FollowHead is set under a daemon. It stands in for a watch of the set's inventory alone.
+	FollowHead func(ctx context.Context, head cluster.Query, follower cluster.Follower)
+	// WasNamed reports whether the set had this name before it was renamed.
+	WasNamed func(name, namespace string) bool
+}
+
+// Share is called before any other method.
+func (s *Set) Share(shared Shared) {
+	s.shared = shared
+	s.continuous = shared.FollowHead != nil
 }
 
 var (
@@ -77,19 +97,31 @@ func (s *Set) Close() {}
 func (s *Set) Identity() owner.Identity {
 	selector := Selector(s.name, s.source.Namespace)
 	view := live.View{Selector: selector, Manager: s.source.Planner.Rules.Self}
+	if s.shared.FollowHead != nil {
+		view.Selector = object.SetNameLabel
+	}
 	return owner.Identity{Name: s.name, Program: "trueup", Selector: selector, View: view, Creates: true}
 }
 
 // Inventory implements owner.Owner.
 func (s *Set) Inventory() *inventory.Inventory { return s.inventory }
 
-// Current reads the source and the inventory at once.
+// Current implements owner.Provider.
 func (s *Set) Current(ctx context.Context) (owner.Offer, error) {
-	discovered := s.continuous && s.cluster.UpToDate()
+	offer, err := s.Fetch(ctx)
+	if err != nil {
+		return offer, err
+	}
+	return s.Render(ctx, offer), nil
+}
+
+// Fetch reads the source and the inventory at once. Its offer has no snapshot yet.
+func (s *Set) Fetch(ctx context.Context) (owner.Offer, error) {
+	s.discoveredEarlier = (s.continuous || s.shared.Discovery) && s.cluster.UpToDate()
 	var clusterErr error
 	var reading sync.WaitGroup
 	reading.Go(func() {
-		if !discovered {
+		if !s.discoveredEarlier {
 			clusterErr = s.cluster.Discover(ctx)
 		}
 		if clusterErr == nil && !s.inventoryLive.Load() {
@@ -102,14 +134,19 @@ func (s *Set) Current(ctx context.Context) (owner.Offer, error) {
 	if clusterErr != nil {
 		return owner.Offer{Revision: offer.Revision}, errors.Join(offer.Fault, clusterErr)
 	}
+	return offer, nil
+}
+
+// Render completes the offer that Fetch has made.
+func (s *Set) Render(ctx context.Context, offer owner.Offer) owner.Offer {
 	// Several faults are joined by line breaks, and the others must still be reported.
 	if s.source.SkipEncrypted && sops.LacksKey(offer.Fault) && !strings.Contains(offer.Fault.Error(), "\n") {
 		offer.Unverified = "nothing can be rendered without " + offer.Fault.Error()
 		offer.Fault = nil
-		return offer, nil
+		return offer
 	}
 	if offer.Fault == nil {
-		offer.Snapshot, offer.Fault = s.source.Newest(ctx, discovered)
+		offer.Snapshot, offer.Fault = s.source.Newest(ctx, s.discoveredEarlier)
 	}
 	if offer.Snapshot != nil {
 		for _, expiry := range offer.Snapshot.Release.Expiries {
@@ -118,7 +155,7 @@ func (s *Set) Current(ctx context.Context) (owner.Offer, error) {
 			}
 		}
 	}
-	return offer, nil
+	return offer
 }
 
 // Remember implements owner.Deployer.
@@ -140,7 +177,11 @@ func (s *Set) Follow(ctx context.Context, changed func()) {
 	s.requestPass.Store(&changed)
 	var pause string
 	var behind bool
-	s.cluster.Follow(ctx, cluster.Query{Ref: s.inventoryRef(), MetadataOnly: true}, cluster.Follower{
+	follow := s.cluster.Follow
+	if s.shared.FollowHead != nil {
+		follow = s.shared.FollowHead
+	}
+	follow(ctx, cluster.Query{Ref: s.inventoryRef(), MetadataOnly: true}, cluster.Follower{
 		Listing: func() {
 			behind = true
 			s.inventory.ForgetWrites()
@@ -204,7 +245,7 @@ func (s *Set) Rival(id object.ID, meta object.Meta, manifest *object.Manifest) o
 		}
 	}
 	set := meta.Claimant(id, object.BySet)
-	isThisSet := set.Name == s.name && (set.Namespace == "" || set.Namespace == s.source.Namespace)
+	isThisSet := (set.Name == s.name && set.Namespace == "") || s.Labelled(meta)
 	if set.By != nil && !isThisSet {
 		rival.Name = fmt.Sprintf("another trueup set (--name %s --namespace %s)", set.Name, set.Namespace)
 	}
@@ -213,7 +254,8 @@ func (s *Set) Rival(id object.ID, meta object.Meta, manifest *object.Manifest) o
 
 // Labelled implements owner.Deployer.
 func (s *Set) Labelled(meta object.Meta) bool {
-	return meta.Labels[object.SetNameLabel] == s.name && meta.Labels[object.SetNamespaceLabel] == s.source.Namespace
+	name, namespace := meta.Labels[object.SetNameLabel], meta.Labels[object.SetNamespaceLabel]
+	return (name == s.name && namespace == s.source.Namespace) || (s.shared.WasNamed != nil && s.shared.WasNamed(name, namespace))
 }
 
 // PauseCarrier returns the inventory's head Secret.

@@ -68,6 +68,11 @@ type Recorder struct {
 	sinks []*sink
 	abort context.CancelFunc
 	done  sync.WaitGroup
+
+	// gathered has the team's news of deploys, while gathering is set.
+	mu        sync.Mutex
+	gathering bool
+	gathered  []Event
 }
 
 type sink struct {
@@ -131,6 +136,44 @@ func (r *Recorder) Record(event Event) {
 		return
 	}
 	event.at, event.Message = time.Now(), redact.Shorten(redact.Printable(event.Message), maxMessage)
+	if r.gathers(event) {
+		event.Audience = Cluster
+	}
+	r.enqueue(event)
+}
+
+// Deployed is the reason of the event that tells of a deploy.
+const Deployed = "Deployed"
+
+func (r *Recorder) gathers(event Event) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.gathering || event.Reason != Deployed {
+		return false
+	}
+	event.Audience = Team
+	r.gathered = append(r.gathered, event)
+	return true
+}
+
+// Gather holds the team's news of deploys back until it is called with false, so that many sets make one message.
+func (r *Recorder) Gather(on bool) {
+	if r == nil {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.gathering = on
+	if on {
+		return
+	}
+	for _, event := range r.gathered {
+		r.enqueue(event)
+	}
+	r.gathered = nil
+}
+
+func (r *Recorder) enqueue(event Event) {
 	for _, s := range r.sinks {
 		if event.Audience != Everyone && event.Audience != s.audience {
 			continue
@@ -148,6 +191,7 @@ func (r *Recorder) Close() {
 	if r == nil {
 		return
 	}
+	r.Gather(false)
 	for _, s := range r.sinks {
 		close(s.queue)
 	}

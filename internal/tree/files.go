@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -24,8 +25,11 @@ type Files struct {
 	root *node
 	// fault is the first failure to read a file.
 	fault atomic.Pointer[error]
+	// reads is nil unless this is a View.
+	reads *Reads
 	// Release, unless nil, frees what holds the content. Close calls it, and passes the first failure to read a file.
-	Release func(fault error)
+	Release  func(fault error)
+	released sync.Once
 }
 
 var _ fs.ReadLinkFS = (*Files)(nil)
@@ -65,9 +69,16 @@ func (f *Files) Close() (fault error) {
 		fault = *first
 	}
 	if f.Release != nil {
-		f.Release(fault)
+		f.released.Do(func() { f.Release(fault) })
 	}
 	return fault
+}
+
+// Condemn frees the content now, as damaged, so that no cache hands it out again. Reading may fail from then on.
+func (f *Files) Condemn() {
+	if f.Release != nil {
+		f.released.Do(func() { f.Release(errors.New("a file could not be read")) })
+	}
 }
 
 // AddFile adds a file, in place of anything of that name.
@@ -144,6 +155,7 @@ func (f *Files) follow(name string) (*node, error) {
 }
 
 func (f *Files) entry(name string) (*node, error) {
+	f.reads.note(askedEntry, name)
 	parent := f.find(path.Dir(name))
 	if parent == nil || parent.kind == fs.ModeSymlink {
 		var err error
@@ -180,6 +192,7 @@ func (f *Files) ReadLink(name string) (string, error) {
 
 // ReadDir lists a folder in order of name.
 func (f *Files) ReadDir(name string) ([]fs.DirEntry, error) {
+	f.reads.note(askedListing, name)
 	folder, err := f.follow(name)
 	if err != nil {
 		return nil, err
@@ -196,6 +209,7 @@ func (f *Files) ReadDir(name string) ([]fs.DirEntry, error) {
 
 // Open opens a file, or a folder to describe it.
 func (f *Files) Open(name string) (fs.File, error) {
+	f.reads.note(askedContent, name)
 	found, err := f.follow(name)
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -49,4 +50,19 @@ func Read(ctx context.Context, source Opener, request Request, use func(revision
 		case <-time.After(pauses[attempt]):
 		}
 	}
+}
+
+// Open is for a caller that keeps the files, and closes them itself. It tries again only while a folder is changing.
+func Open(ctx context.Context, source Opener, request Request) (revision string, files *Files, err error) {
+	for _, pause := range pauses {
+		select {
+		case <-ctx.Done():
+			return "", nil, cmp.Or(err, ctx.Err())
+		case <-time.After(pause):
+		}
+		if revision, files, err = source.Open(ctx, request); !errors.Is(err, ErrChanged) {
+			break
+		}
+	}
+	return revision, files, err
 }

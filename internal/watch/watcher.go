@@ -39,6 +39,8 @@ type Watcher struct {
 	running sync.WaitGroup
 	mu      sync.RWMutex
 	wanted  map[string]Kinds
+	// demand counts the sets that want each kind in each namespace.
+	demand  map[cluster.Resource]map[string]int
 	streams map[scope]*stream
 }
 
@@ -68,7 +70,10 @@ func (w *Watcher) Want(ctx, life context.Context, set string, kinds Kinds) {
 	if w.wanted == nil {
 		w.wanted = map[string]Kinds{}
 		w.streams = map[scope]*stream{}
+		w.demand = map[cluster.Resource]map[string]int{}
 	}
+	w.count(kinds, 1)
+	w.count(w.wanted[set], -1)
 	w.wanted[set] = kinds
 	if len(kinds) == 0 {
 		delete(w.wanted, set)
@@ -86,19 +91,36 @@ func (w *Watcher) Want(ctx, life context.Context, set string, kinds Kinds) {
 	}
 }
 
+// count is called with the lock held.
+func (w *Watcher) count(kinds Kinds, change int) {
+	for resource, namespaces := range kinds {
+		if w.demand[resource] == nil {
+			w.demand[resource] = map[string]int{}
+		}
+		sets := w.demand[resource]
+		for _, namespace := range namespaces {
+			sets[namespace] += change
+			if sets[namespace] == 0 {
+				delete(sets, namespace)
+			}
+		}
+		if len(sets) == 0 {
+			delete(w.demand, resource)
+		}
+	}
+}
+
 // arrange starts and stops streams to fit all that is wanted, and returns those that serve kinds.
 func (w *Watcher) arrange(life context.Context, kinds Kinds) []*stream {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	needed := map[scope]bool{}
-	for _, wanted := range w.wanted {
-		for resource, namespaces := range wanted {
-			everywhere := scope{resource: resource}
-			needed[everywhere] = true
-			if s := w.streams[everywhere]; s != nil && s.refused {
-				for _, namespace := range namespaces {
-					needed[scope{resource, namespace}] = true
-				}
+	for resource, namespaces := range w.demand {
+		everywhere := scope{resource: resource}
+		needed[everywhere] = true
+		if s := w.streams[everywhere]; s != nil && s.refused {
+			for namespace := range namespaces {
+				needed[scope{resource, namespace}] = true
 			}
 		}
 	}
@@ -247,6 +269,18 @@ func (w *Watcher) Lookup(resource cluster.Resource, id object.ID) (sighting *liv
 
 // Epoch changes with each list. Across one, resourceVersions may have fallen, as they do when etcd is restored.
 func (w *Watcher) Epoch() int64 { return w.epoch.Load() }
+
+// Covers reports whether no watch is refused, so that nothing needs polling.
+func (w *Watcher) Covers() bool {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	for at, s := range w.streams {
+		if s.refused && (at.namespace != "" || !at.resource.Namespaced) {
+			return false
+		}
+	}
+	return true
+}
 
 // Synced reports whether every watch is live that can be.
 func (w *Watcher) Synced() bool {

@@ -1,6 +1,7 @@
 package pace
 
 import (
+	"context"
 	"fmt"
 	"runtime"
 	"runtime/debug"
@@ -8,25 +9,19 @@ import (
 	"sync/atomic"
 )
 
-// Pool bounds the items in flight across all calls of Each.
-type Pool chan struct{}
-
-// NewPool returns a pool of this size.
-func NewPool(size int) Pool { return make(Pool, size) }
-
-// Each calls do for every item. If one panics, no more are begun, and Each panics in its caller's goroutine.
-func Each[T any](pool Pool, items []T, do func(T)) {
+// Each calls do for every item, each in a slot. If one panics, no more are begun, and Each panics in its caller's goroutine.
+func Each[T any](slots *Slots, lane Lane, items []T, do func(T)) {
 	var next atomic.Int64
 	var crashed atomic.Pointer[Crash]
 	var workers sync.WaitGroup
-	for range min(len(items), cap(pool)) {
+	for range min(len(items), slots.Limit()) {
 		workers.Go(func() {
 			for i := int(next.Add(1)); i <= len(items) && crashed.Load() == nil; i = int(next.Add(1)) {
-				pool <- struct{}{}
+				_ = slots.Acquire(context.Background(), lane) // The holders end with their own time.
 				if crash := Catch(func() { do(items[i-1]) }); crash != nil {
 					crashed.Store(crash)
 				}
-				<-pool
+				slots.Release(lane)
 			}
 		})
 	}

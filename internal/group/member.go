@@ -1,0 +1,142 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/trueup-gitops/trueup/internal/owner"
+)
+
+// member is a set of the file that this process deploys.
+type member struct {
+	*sibling
+	// outlook is that of the revision that it last offered, and deployed the same if a pass has deployed that in full.
+	outlook, deployed *outlook
+	// blockedBy is the set that its last offer waited for, or "". blockedSince is when it began to.
+	blockedBy    string
+	blockedSince time.Time
+	// renames is the key of the set whose inventory it has inherited, or "". Only its passes use it.
+	renames string
+}
+
+var (
+	_ owner.Set      = (*member)(nil)
+	_ owner.Deployer = (*member)(nil)
+	_ owner.Sibling  = (*member)(nil)
+)
+
+func (g *Group) newMember(ctx context.Context, s *slot) (*member, error) {
+	base, err := g.newSibling(ctx, s)
+	return &member{sibling: base}, err
+}
+
+// Current offers the newest revision once the sets that this one depends on are ready.
+func (m *member) Current(ctx context.Context) (offer owner.Offer, err error) {
+	g := m.group
+	patience := firstFetchTime
+	if !g.isDaemon() {
+		patience = g.Timeout
+	}
+	offer, seen, err := m.fetch(ctx, patience)
+	blockedBy := ""
+	defer func() { m.publish(seen, blockedBy) }()
+	switch {
+	case errors.Is(err, errChanged):
+		return owner.Offer{Idle: true}, nil
+	case errors.Is(offer.Fault, errFetching) && err == nil && g.isDaemon():
+		seen.take(offer, nil)
+		return owner.Offer{Idle: true, Waiting: "its source, which has yet to answer"}, nil
+	case err != nil:
+		seen.take(offer, err)
+		return offer, err
+	}
+	if offer.Fault == nil && m.hasWork() {
+		var why string
+		if blockedBy, why, offer.Fault = g.firstUnmet(ctx, m); blockedBy != "" && m.slot.Settings.DryRun {
+			offer.After = "the set " + blockedBy
+			blockedBy = ""
+		} else if blockedBy != "" {
+			offer.Waiting = fmt.Sprintf("the set %s, %s", blockedBy, why)
+		}
+		if offer.Waiting != "" || offer.Fault != nil {
+			return offer, nil
+		}
+	}
+	if offer.Fault == nil {
+		seen.renames, offer.Fault = m.inherit(ctx)
+	}
+	offer = m.Render(ctx, offer)
+	seen.take(offer, nil)
+	if m.warning != "" {
+		offer.Warnings = append(offer.Warnings, m.warning)
+	}
+	return offer, nil
+}
+
+// hasWork reports whether the inputs are others than those that were last deployed in full.
+func (m *member) hasWork() bool {
+	inputs, _ := m.source.Fetched()
+	stored := m.Inventory().Revisions()
+	return inputs != stored.Inputs || m.Inventory().Delivery().Lags(stored)
+}
+
+func (m *member) publish(seen *outlook, blockedBy string) {
+	g := m.group
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	isSame := m.outlook != nil && m.outlook.entry == seen.entry && m.outlook.files == seen.files
+	if isSame && m.deployed == m.outlook {
+		m.deployed = seen // A pass that only looks again does not hold the dependents up.
+	}
+	isNews := !isSame || (m.outlook.wants == nil) != (seen.wants == nil)
+	if blockedBy != m.blockedBy {
+		m.blockedSince = time.Now()
+	}
+	m.outlook, m.blockedBy = seen, blockedBy
+	if isNews {
+		g.wakeWaitersOf(m.slot.name)
+	}
+	if g.members[m.slot.key] == m && !g.isFresh(seen, m.slot) {
+		m.requestPass()
+	}
+}
+
+// NotePass implements owner.Sibling.
+func (m *member) NotePass(outcome owner.Outcome) {
+	m.change(func() {
+		m.outcome = outcome
+		m.deployed = nil
+		if outcome.Deployed {
+			m.deployed = m.outlook
+		}
+		m.busy = outcome.Waiting != "" && outcome.Fault == ""
+	})
+}
+
+// NoteHealth implements owner.Sibling.
+func (m *member) NoteHealth(unready string) { m.change(func() { m.outcome.Unready = unready }) }
+
+// change wakes whoever waits for the set, if do changes what they go by.
+func (m *member) change(do func()) {
+	g := m.group
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	standing := func() [5]bool {
+		return [5]bool{m.deployed != nil && m.deployed == m.outlook, m.outcome.Unready == "", m.outcome.Tidy, m.outcome.Fault == "", m.busy}
+	}
+	before, waited := standing(), m.outcome.Waiting
+	do()
+	if standing() != before {
+		g.wakeWaitersOf(m.slot.name)
+	}
+	if standing() != before || m.outcome.Waiting != waited {
+		g.unsaved.Raise()
+	}
+}
+
+// isCurrent reports whether the set has been deployed in full with its latest inputs. The caller holds mu.
+func (m *member) isCurrent() bool {
+	return m.deployed != nil && m.deployed == m.outlook && m.group.isFresh(m.outlook, m.slot)
+}

@@ -1,0 +1,168 @@
+package group
+
+import (
+	"context"
+	"path"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/decide"
+	"github.com/trueup-gitops/trueup/internal/engine"
+	"github.com/trueup-gitops/trueup/internal/group/record"
+	"github.com/trueup-gitops/trueup/internal/inventory/secrets"
+	"github.com/trueup-gitops/trueup/internal/live"
+	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/owner"
+)
+
+// sibling is what a member and a leaver have in common: a standalone set that knows of the others.
+type sibling struct {
+	*reader
+	// wake asks for a pass. It is nil until the set is followed, and woken says whether one was asked for before.
+	wake  func()
+	woken bool
+	// outcome is that of its last pass. busy is set from a change until the pass for that has ended, or failed.
+	outcome owner.Outcome
+	busy    bool
+	// moving has the objects that it keeps until another set has applied them.
+	moving []object.ID
+}
+
+func (g *Group) newSibling(ctx context.Context, s *slot) (*sibling, error) {
+	r, err := g.newReader(ctx, s, s.Settings.DryRun)
+	if err != nil {
+		return nil, err
+	}
+	r.Share(g.sharedWith(s.key, true))
+	return &sibling{reader: r, busy: true}, nil
+}
+
+// Settings returns those of this set.
+func (s *sibling) Settings() engine.Settings { return s.slot.Settings }
+
+// Client implements owner.Sibling.
+func (s *sibling) Client() *cluster.Client { return s.client }
+
+// Follow also tells when the group has news for the set.
+func (s *sibling) Follow(ctx context.Context, changed func()) {
+	s.group.mu.Lock()
+	s.wake = changed
+	if s.woken {
+		changed()
+	}
+	s.group.mu.Unlock()
+	s.Set.Follow(ctx, changed)
+}
+
+// Transfer implements owner.Sibling.
+func (s *sibling) Transfer(ctx context.Context, id object.ID, meta object.Meta, deployment bool) decide.Transfer {
+	g := s.group
+	claimant := meta.Claimant(id, object.BySet)
+	if claimant.By == nil || s.Labelled(meta) {
+		return decide.Transfer{}
+	}
+	key := record.Key(claimant.Namespace, claimant.Name)
+	g.mu.Lock()
+	v := g.view
+	former, hasLeft := v.left[key]
+	e := v.byName[claimant.Name]
+	if heir := g.onRecord(key).RenamedTo; hasLeft && heir != "" && v.byName[path.Base(heir)] != nil {
+		key, e, hasLeft = heir, v.byName[path.Base(heir)], false
+	}
+	g.await(s, path.Base(key))
+	g.mu.Unlock()
+
+	holder := decide.Sibling{Name: former.Name, Wants: map[object.ID]bool{}, InStep: true}
+	switch {
+	case hasLeft && v.fault == nil:
+	case e != nil && e.key == key:
+		seen := g.outlookOf(ctx, e)
+		g.mu.Lock()
+		holder = g.asSibling(e, seen)
+		g.mu.Unlock()
+	default:
+		return decide.Transfer{}
+	}
+	if holder.Wants != nil && !holder.Wants[id] {
+		holder.Paused = g.isPaused(ctx, path.Dir(key), path.Base(key), s.slot.Settings.MaxPause)
+	}
+	return decide.Receive(id, holder, deployment)
+}
+
+// isPaused also holds for a set whose inventory cannot be read.
+func (g *Group) isPaused(ctx context.Context, namespace, name string, limit time.Duration) bool {
+	head, err := g.Engine.Cluster.GetMetadata(ctx, secrets.Ref(namespace, name))
+	if err != nil || head == nil {
+		return err != nil
+	}
+	// Whatever time the annotation names may have been granted.
+	granted, _ := time.Parse(time.RFC3339, head.GetAnnotations()[object.PauseKey])
+	return decide.SetPause(live.Sight(head, live.View{}), decide.Pause{}, granted, time.Now(), limit).Active()
+}
+
+// Whereabouts implements owner.Sibling.
+func (s *sibling) Whereabouts(ctx context.Context, dropped []object.ID) decide.Whereabouts {
+	g := s.group
+	g.mu.Lock()
+	v := g.view
+	g.mu.Unlock()
+	outlooks := g.survey(ctx, v)
+
+	g.mu.Lock()
+	siblings := make([]decide.Sibling, len(v.entries))
+	for i, e := range v.entries {
+		siblings[i] = g.asSibling(e, outlooks[i])
+	}
+	found := decide.Give(dropped, siblings, g.onRecord(s.slot.key).Despite)
+	for _, name := range found.Awaited {
+		g.await(s, name)
+	}
+	switch {
+	case v.fault != nil:
+		found.Doubt = "not pruned while the sets file cannot be read, as it may have moved to another set"
+		g.await(s, "")
+	case v != g.view:
+		found.Doubt = "not pruned yet, as a newer commit has come"
+		s.requestPass()
+	}
+	g.mu.Unlock()
+
+	moving := s.forgetApplied(ctx, found.Moving)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s.moving = moving
+	return found
+}
+
+// forgetApplied drops the records of the objects that are gone or have another set's labels, and returns the others.
+func (s *sibling) forgetApplied(ctx context.Context, moving map[object.ID]string) (kept []object.ID) {
+	var mu sync.Mutex
+	var reads errgroup.Group
+	reads.SetLimit(parallelProbes)
+	for id := range moving {
+		reads.Go(func() error {
+			u, _, err := s.client.Find(ctx, id)
+			if err == nil && (u == nil || !s.Labelled(object.MetaOf(u))) {
+				s.Inventory().Drop(id)
+				return nil
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			kept = append(kept, id)
+			return nil
+		})
+	}
+	_ = reads.Wait() // What cannot be read is kept.
+	return kept
+}
+
+// requestPass is called with mu held.
+func (s *sibling) requestPass() {
+	s.woken = true
+	if s.wake != nil {
+		s.wake()
+	}
+}
