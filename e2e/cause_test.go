@@ -33,10 +33,10 @@ func TestCrashIsExplainedAndItsSecretsAreMasked(t *testing.T) {
 	w := newWorld(t)
 	url, received := w.receiver()
 	w.create("operator", secret("outside", "url: 'postgres://app:0ther-h1dden@db/shop'"))
-	w.deploy(deployment("web", "", "envFrom: [{secretRef: {name: outside}}],"), secret("own", "password: 0wn-h1dden"))
+	w.deploy(deployment("web", "", "envFrom: [{secretRef: {name: outside}}],"), secret("own", "password: 0wn&h1dden"))
 	w.setAvailable(w.get("Deployment/web"), 0)
 	w.podOf("Deployment/web", "web-1", appStatus(`state: {waiting: {reason: CrashLoopBackOff}},
-	  lastState: {terminated: {exitCode: 3, reason: Error, message: 'tried 0wn-h1dden and 0ther-h1dden'}}`))
+	  lastState: {terminated: {exitCode: 3, reason: Error, message: 'tried 0wn\u0026h1dden and 0ther-h1dden'}}`))
 	w.warnOfPod("web-1", "Unhealthy", "Liveness probe failed: 0ther-h1dden")
 	cause := []string{
 		"container app is in CrashLoopBackOff, and last exited with code 3 (Error: tried *** and ***)", "last warning: Unhealthy: Liveness probe failed: ***",

@@ -85,8 +85,37 @@ func TestHistorySaysWhetherADeployBecameReady(t *testing.T) {
 	version := w.value(inventorySecret, "metadata resourceVersion")
 	w.setAvailable(w.get("Deployment/web"), 1)
 	eventually(t, "that is recorded", func() bool { return w.value(inventorySecret, "metadata resourceVersion") != version })
-	w.setAvailable(w.get("Deployment/web"), 0)
 	expect("ready, not ready, ready")
+	w.setAvailable(w.get("Deployment/web"), 0)
+	eventually(t, "that is taken back", func() bool { return w.status().Deploys[0].Health == "not ready" })
+}
+
+func TestRunThatIsKilledWhileItWaitsIsInTheHistory(t *testing.T) {
+	w := newWorld(t)
+	w.manifests(running("web", "bad"), configMap(keyed("later", waveKey, "1"), ""))
+	w.rollOut().awaitOutput("waiting for Deployment").kill()
+	if deploys := w.status().Deploys; len(deploys) != 1 || deploys[0].Result != "waiting" {
+		t.Fatalf("%+v", deploys)
+	}
+	r := w.rollOut().awaitOutput("waiting for Deployment")
+	w.setAvailable(w.get("Deployment/web"), 1)
+	r.exits(0)
+	if deploys := w.status().Deploys; len(deploys) != 1 || deploys[0].Summary() != "2 created" || deploys[0].Result != "complete" {
+		t.Fatalf("%+v", deploys)
+	}
+}
+
+func TestRevertUnderAPauseWaitsForNothing(t *testing.T) {
+	w := newWorld(t)
+	w.deploy(configMap("c", "v: one"))
+	w.annotate("ConfigMap/c", pauseKey, "1h")
+	for _, value := range []string{"two", "one"} {
+		w.manifests(configMap("c", "v: "+value))
+		w.once().status()
+		if waiting := w.status().Waiting; (waiting == nil) != (value == "one") {
+			t.Fatalf("with %s: %+v", value, waiting)
+		}
+	}
 }
 
 func TestPauseThatWasGrantedStands(t *testing.T) {

@@ -45,10 +45,17 @@ type Cause struct {
 // After returns the object's own reason, followed by the cause.
 func (c Cause) After(reason string) string { return strings.TrimSuffix(reason+"; "+c.Text, "; ") }
 
+// Secrets is what the caller knows must not be shown.
+type Secrets struct {
+	Values redact.Secrets
+	// InObject is set if the object itself has secret values that are not among those.
+	InObject bool
+}
+
 // Of looks into the object with this UID, or if that is "", into whichever has the name.
 // It masks the known secrets, and those that the Pod uses.
 // What cannot be read is left out, as the caller has the object's own status to go by.
-func Of(ctx context.Context, client *cluster.Client, id object.ID, uid types.UID, known redact.Secrets) Cause {
+func Of(ctx context.Context, client *cluster.Client, id object.ID, uid types.UID, known Secrets) Cause {
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
 	u, _, _ := client.Find(ctx, id)
@@ -57,7 +64,7 @@ func Of(ctx context.Context, client *cluster.Client, id object.ID, uid types.UID
 	} else if u != nil && u.GetUID() != uid {
 		u = nil
 	}
-	found := evidence{secrets: slices.Clip(known), pod: worstPod(ctx, client, id, uid, u)}
+	found := evidence{secrets: slices.Clip(known.Values), hidden: known.InObject, pod: worstPod(ctx, client, id, uid, u)}
 	if found.pod == nil {
 		found.warning = lastWarning(ctx, client, id, uid)
 		found.refusal = replicaFailure(u)

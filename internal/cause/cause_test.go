@@ -22,19 +22,20 @@ func parse[T any](t *testing.T, fields string) *T {
 const (
 	named    = "metadata: {name: web-1, namespace: shop}, "
 	crashing = `containerStatuses: [{name: proxy, ready: true}, {name: app, state: {waiting: {reason: CrashLoopBackOff, message: back-off}},
-	  lastState: {terminated: {exitCode: 3, reason: Error, message: "ter2-hunter2\ncannot log in with hunter2-hunter2\n"}}}]`
+	  lastState: {terminated: {exitCode: 3, reason: Error, message: "cannot log in with hunter2-hunter2\n  ^\n"}}}]`
 	unschedulable = "phase: Pending, conditions: [{type: PodScheduled, status: 'False', message: '0/3 nodes are available: 3 Insufficient cpu.'}]"
 )
 
 func TestWords(t *testing.T) {
+	pull := strings.Repeat("failed to resolve registry.example.com/shop/web:9: ", 12) + "401 Unauthorized"
 	for name, c := range map[string]struct {
-		status, warning string
-		unmaskable      bool
-		want            string
+		status, warning    string
+		unmaskable, hidden bool
+		want               string
 	}{
 		"a crash": {
 			status: crashing,
-			want: "in Pod web-1, container app is in CrashLoopBackOff, and last exited with code 3 (Error: cannot log in with ***); " +
+			want: "in Pod web-1, container app is in CrashLoopBackOff, and last exited with code 3 (Error: cannot log in with *** ^); " +
 				"run: kubectl logs -n shop web-1 -c app --previous",
 		},
 		"a Secret that may not be read": {
@@ -45,6 +46,19 @@ func TestWords(t *testing.T) {
 			status:  "containerStatuses: [{name: app, state: {waiting: {reason: ImagePullBackOff, message: pulling web:9}}}]",
 			warning: "reason: Failed, message: 'https://bot:pw@r.example.com/web: not found'",
 			want:    "is waiting (ImagePullBackOff: pulling web:9); last warning: Failed: https://r.example.com/web: not found; run: kubectl describe pod -n shop web-1",
+		},
+		"a long message from the runtime": {
+			status:  "containerStatuses: [{name: app, state: {waiting: {reason: ErrImagePull, message: '" + pull + "'}}}]",
+			warning: "reason: Failed, message: 'Failed to pull image: " + pull + "'",
+			want:    "401 Unauthorized); run: kubectl describe",
+		},
+		"a log that is cut within a secret": {
+			status: `containerStatuses: [{name: app, state: {terminated: {exitCode: 1, message: "ter2-hunter2\n` + strings.Repeat("x", logTail) + `\nthe end"}}}]`,
+			want:   "xx the end); run:",
+		},
+		"an object whose values are secret": {
+			status: crashing, warning: "reason: Unhealthy, message: 'probe failed: ter2'", hidden: true,
+			want: "CrashLoopBackOff, and last exited with code 3 (Error); last warning: Unhealthy; run: kubectl logs",
 		},
 		"an init container": {
 			status: "initContainerStatuses: [{name: a, state: {terminated: {exitCode: 0}}}, {name: b, state: {terminated: {exitCode: 137, reason: OOMKilled}}}], " +
@@ -60,7 +74,7 @@ func TestWords(t *testing.T) {
 			want: "is running, and not ready; last warning: Unhealthy: " + strings.Repeat("x", maxQuote-5) + "***; run: kubectl logs",
 		},
 	} {
-		e := evidence{pod: parse[corev1.Pod](t, named+"status: {"+c.status+"}"), secrets: []string{"hunter2-hunter2"}, unmaskable: c.unmaskable}
+		e := evidence{pod: parse[corev1.Pod](t, named+"status: {"+c.status+"}"), secrets: []string{"hunter2-hunter2"}, unmaskable: c.unmaskable, hidden: c.hidden}
 		if c.warning != "" {
 			e.warning = parse[corev1.Event](t, c.warning)
 		}

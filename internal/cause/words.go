@@ -12,8 +12,14 @@ import (
 	"github.com/trueup-gitops/trueup/internal/redact"
 )
 
-// maxQuote bounds each message of another program.
-const maxQuote = 240
+const (
+	// maxQuote bounds each message of another program.
+	maxQuote = 360
+	// sameEnding is how many characters two messages must end in to count as one. A runtime puts its verdict last.
+	sameEnding = 40
+	// logTail is about the size at which the kubelet cuts a log that stands in for a termination message.
+	logTail = 2000
+)
 
 // evidence is what was found. Any part may be missing.
 type evidence struct {
@@ -24,17 +30,19 @@ type evidence struct {
 	secrets redact.Secrets
 	// unmaskable is set if the Pod has a Secret that could not be read. Nothing that its programs wrote is shown then.
 	unmaskable bool
+	// hidden is set if the object's own values are secret and not known. Only reasons and exit codes are shown then.
+	hidden bool
 }
 
 func (e evidence) String() string {
 	var parts []string
 	if e.refusal != "" {
-		parts = append(parts, "it cannot create Pods: "+e.quote(e.refusal))
+		parts = append(parts, e.because("it cannot create Pods", e.refusal))
 	}
 	if e.pod != nil {
 		parts = append(parts, e.describePod())
 	}
-	if warning := e.describeWarning(); warning != "" && !strings.Contains(strings.Join(parts, ""), e.quote(e.warning.Message)) {
+	if warning := e.describeWarning(); warning != "" && !repeats(strings.Join(parts, ""), e.quote(e.warning.Message)) {
 		parts = append(parts, "last warning: "+warning)
 	}
 	if e.pod != nil {
@@ -43,9 +51,16 @@ func (e evidence) String() string {
 	return strings.Join(parts, "; ")
 }
 
+func repeats(said, message string) bool {
+	return message != "" && strings.Contains(said, message[max(0, len(message)-sameEnding):])
+}
+
 // quote masks first, as a secret that is cut short would not be found.
 func (e evidence) quote(text string) string {
-	return redact.Shorten(strings.Join(strings.Fields(redact.URLs(e.secrets.Text(text))), " "), maxQuote)
+	if e.hidden {
+		return ""
+	}
+	return redact.Abridge(strings.Join(strings.Fields(redact.URLs(e.secrets.Text(text))), " "), maxQuote)
 }
 
 func (e evidence) because(reason, message string) string {
@@ -87,13 +102,13 @@ func (e evidence) describeContainer(c corev1.ContainerStatus) string {
 }
 
 func (e evidence) describeExit(end *corev1.ContainerStateTerminated) string {
-	lastLine := ""
-	if !e.unmaskable {
-		// The message may be the tail of the log, whose first line is cut anywhere, even within a secret.
-		masked := strings.TrimSpace(e.secrets.Text(end.Message))
-		lastLine = masked[strings.LastIndex(masked, "\n")+1:]
+	message := end.Message
+	if e.unmaskable {
+		message = ""
+	} else if len(message) >= logTail { // Its first line may be cut anywhere, even within a secret.
+		_, message, _ = strings.Cut(message, "\n")
 	}
-	return strings.TrimSuffix(fmt.Sprintf("exited with code %d (%s)", end.ExitCode, e.because(end.Reason, lastLine)), " ()")
+	return strings.TrimSuffix(fmt.Sprintf("exited with code %d (%s)", end.ExitCode, e.because(end.Reason, message)), " ()")
 }
 
 func (e evidence) describeWarning() string {

@@ -8,6 +8,7 @@
 # failed ends a wait at once. So it is only for what the controller has given up on, and says of the present spec.
 
 # Argo Rollouts writes observedGeneration as text. A pause without an end waits for a person.
+# With a workloadRef the fix is in another object, and the abort stays until the controller notices that.
 - apiVersion: argoproj.io/v1alpha1
   kinds: [Rollout]
   suspended: >-
@@ -21,8 +22,8 @@
     (has(spec.workloadRef) &&
       status.?workloadObservedGeneration.orValue('') != metadata.?annotations[?'rollout.argoproj.io/workload-generation'].orValue(''))
   failed: >-
-    status.?abort.orValue(false) ||
-    status.?conditions.orValue([]).exists(c, c.?reason.orValue('') in ['RolloutAborted', 'ProgressDeadlineExceeded'])
+    !has(spec.workloadRef) && (status.?abort.orValue(false) ||
+      status.?conditions.orValue([]).exists(c, c.?reason.orValue('') in ['RolloutAborted', 'ProgressDeadlineExceeded']))
   current: >-
     phase == 'Healthy' || (phase == '' && 'Available' in holds && !('InvalidSpec' in holds) &&
       status.?updatedReplicas.orValue(0) == status.?replicas.orValue(0) && status.?availableReplicas.orValue(0) == status.?replicas.orValue(0))
@@ -36,8 +37,10 @@
   suspended: >-
     status.?health.?status.orValue('') == 'Suspended' ||
     (status.?health.?status.orValue('') == 'Missing' && !spec.?syncPolicy.?automated.hasValue())
-  current: status.?health.?status.orValue('') == 'Healthy' && !troubled
-  message: "troubled ? '' : 'its health is ' + status.health.status"
+  current: status.?health.?status.orValue('') == 'Healthy' && !status.?conditions.orValue([]).exists(c, c.type.endsWith('Error'))
+  message: >-
+    status.?conditions.orValue([]).filter(c, c.type.endsWith('Error')).map(c, c.type + ': ' + c.message)[?0]
+      .orValue('its health is ' + status.health.status)
 - apiVersion: argoproj.io/v1alpha1
   kinds: [ApplicationSet]
   current: "'ResourcesUpToDate' in holds && !('ErrorOccurred' in holds)"
@@ -64,7 +67,7 @@
 - apiVersion: gateway.networking.k8s.io/v1
   kinds: [HTTPRoute, GRPCRoute, TLSRoute, TCPRoute, UDPRoute, BackendTLSPolicy]
   statusOptional: true
-  current: size(status) > 0 && !troubled
+  current: size(status.?parents.orValue([])) + size(status.?ancestors.orValue([])) > 0 && !troubled
 
 # cert-manager
 - apiVersion: cert-manager.io/v1
@@ -113,12 +116,13 @@
   current: phase == 'completed'
 - apiVersion: postgresql.cnpg.io/v1
   kinds: [Database, Publication, Subscription]
+  suspended: status.?message.orValue('').contains('waiting for the cluster to become primary')
   current: status.?applied.orValue(false)
 
 # Strimzi
 - apiVersion: kafka.strimzi.io/v1
   kinds: [Kafka, KafkaBridge, KafkaConnect, KafkaConnector, KafkaMirrorMaker2, KafkaTopic, KafkaUser]
-  suspended: "'ReconciliationPaused' in holds"
+  suspended: "'ReconciliationPaused' in holds || 'Unmanaged' in holds"
   current: >-
     'Ready' in holds && !('NotReady' in holds) && status.?connectorStatus.?connector.?state.orValue('') != 'FAILED' &&
     !status.?connectorStatus.?tasks.orValue([]).exists(t, t.state == 'FAILED')
@@ -225,12 +229,14 @@
   kinds: [Binding, Exchange, Federation, OperatorPolicy, Permission, Policy, Queue, SchemaReplication, Shovel, SuperStream, TopicPermission, User, Vhost]
   current: "'Ready' in holds"
 
-# Kyverno
+# Kyverno. A policy that lacks only the rights for its reports is in force all the same.
 - apiVersion: kyverno.io/v1
   kinds: [ClusterPolicy, Policy]
   current: "'Ready' in holds || (!troubled && status.?ready.orValue(false))"
 - apiVersion: policies.kyverno.io/v1
   kinds: [GeneratingPolicy, ImageValidatingPolicy, MutatingPolicy, ValidatingPolicy]
   statusOptional: true
-  current: status.?conditionStatus.?ready.orValue(size(status) > 0)
+  current: >-
+    status.?conditionStatus.?ready.orValue(size(status) > 0) ||
+    status.?conditionStatus.?conditions.orValue([]).exists(c, c.type == 'WebhookConfigured' && c.status == 'True')
   message: status.conditionStatus.conditions.filter(c, c.status != 'True')[0].message

@@ -49,6 +49,19 @@ func TestBuiltInRules(t *testing.T) {
 		"Rollout before its Service": {rollout("", "observedGeneration: '2', phase: Degraded, message: InvalidSpec"), Progressing, "InvalidSpec"},
 		"Rollout at a timed pause":   {rollout("{pause: {duration: 1m}}", atAPause), Progressing, "Paused"},
 		"Rollout to be promoted":     {rollout("{pause: {}}", atAPause), Dormant, "Paused"},
+		"aborted Rollout of a Deployment": {
+			of("Rollout.argoproj.io", "spec: {workloadRef: {}}, status: {phase: Degraded, abort: true, message: aborted}"), Progressing, "aborted",
+		},
+		"Application with a wrong path": {
+			of("Application.argoproj.io", "status: {health: {status: Healthy}, conditions: [{type: ComparisonError, message: no such path}]}"),
+			Progressing, "ComparisonError: no such path",
+		},
+		"route with no parents yet": {of("HTTPRoute.gateway.networking.k8s.io", "status: {parents: []}"), Unknown, "no status"},
+		"unmanaged topic":           {with("KafkaTopic.kafka.strimzi.io", "", "Unmanaged=True"), Dormant, ""},
+		"database on a replica":     {of("Database.postgresql.cnpg.io", "status: {message: waiting for the cluster to become primary}"), Dormant, "primary"},
+		"policy without reports": {
+			of("ValidatingPolicy.policies.kyverno.io", "status: {conditionStatus: {ready: false, conditions: [{type: WebhookConfigured, status: 'True'}]}}"), Ready, "",
+		},
 		"failed analysis":            {of("AnalysisRun.argoproj.io", "status: {phase: Failed}"), Failed, "Failed"},
 		"degraded Application":       {of("Application.argoproj.io", "status: {health: {status: Degraded}}"), Progressing, "its health is Degraded"},
 		"Application synced by hand": {of("Application.argoproj.io", "status: {health: {status: Missing}}"), Dormant, "Missing"},

@@ -87,7 +87,13 @@ func (j *Judge) Of(u *unstructured.Unstructured) Health {
 
 const noStatus = "it has no status yet"
 
+// hasStatus is false for a status that has only empty lists, as a CRD's default may.
 func hasStatus(u *unstructured.Unstructured) bool {
 	fields, isMapping := u.Object["status"].(map[string]any)
-	return len(fields) > 0 || (!isMapping && u.Object["status"] != nil)
+	for _, value := range fields {
+		if items, isList := value.([]any); !isList || len(items) > 0 {
+			return true
+		}
+	}
+	return !isMapping && u.Object["status"] != nil
 }

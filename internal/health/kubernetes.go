@@ -3,6 +3,7 @@ package health
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	kstatus "github.com/fluxcd/cli-utils/pkg/kstatus/status"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -85,6 +86,8 @@ func ofKubernetes(u *unstructured.Unstructured) Health {
 	case !health.IsUnready():
 	case kind == deployment && object.BoolAt(u, "spec", "paused"):
 		return Dormant.Because("its rollout is paused")
+	case kind == deployment && strings.HasPrefix(health.Reason, "Pending termination"): // They are not terminating.
+		health.Reason = "its new Pods have yet to replace the old ones"
 	case kind == object.Claim && object.StringAt(u, "status", "phase") == "Pending" && u.GetAnnotations()["volume.kubernetes.io/selected-node"] == "":
 		health.Class = object.StringAt(u, "spec", "storageClassName")
 		health.Untouched = u.GetAnnotations()["volume.kubernetes.io/storage-provisioner"] == ""

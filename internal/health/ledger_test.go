@@ -76,3 +76,18 @@ func TestLedgerTellsOfEachOutageOnceAndOfItsEnd(t *testing.T) {
 		}
 	}
 }
+
+func TestTrial(t *testing.T) {
+	// Each letter is five seconds of being ready or unready, and in want, of being on record as ready.
+	for script, want := range map[string]string{"uurr": "--++", "urururrru": "-+-----+-", "rrrrrrrrrrrruu": "++++++++++++++"} {
+		var trial Trial
+		got := ""
+		for i, letter := range script {
+			hasBecomeReady, _ := trial.Note(letter == 'r', time.Unix(int64(1e9+5*i), 0))
+			got += map[bool]string{true: "+", false: "-"}[hasBecomeReady]
+		}
+		if got != want {
+			t.Errorf("%s: %s, want %s", script, got, want)
+		}
+	}
+}

@@ -47,7 +47,7 @@ const (
 // Readiness says whether a deploy became ready.
 type Readiness string
 
-// A deploy that was ready once stays BecameReady.
+// Only NoteRelapse takes BecameReady back.
 const (
 	BecameReady Readiness = "ready"
 	NotReady    Readiness = "not ready"
@@ -67,6 +67,19 @@ func (inv *Inventory) NoteReadiness(now Readiness) bool {
 	}
 	last.Health = now
 	inv.current.History = history
+	return true
+}
+
+// NoteRelapse is for a last deploy that was ready only for a moment. It reports whether that is news.
+func (inv *Inventory) NoteRelapse() bool {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	last := len(inv.current.History) - 1
+	if last < 0 || inv.current.History[last].Health != BecameReady {
+		return false
+	}
+	inv.current.History = slices.Clone(inv.current.History)
+	inv.current.History[last].Health = NotReady
 	return true
 }
 

@@ -81,7 +81,7 @@ func unreadyLines(set status.Set) (lines []line) {
 		lines = append(lines, newLine(changed, "%s/%s: %s: %s", set.Namespace, set.Name, placed(o.Target), o.Problems[0]))
 	}
 	if more := len(unready) - most; more > 0 {
-		lines = append(lines, newLine(changed, "%s/%s: %d more are not ready; see trueup status %[2]s -n %[1]s", set.Namespace, set.Name, more))
+		lines = append(lines, newLine(changed, "%s/%s: and %d more; see trueup status %[2]s -n %[1]s", set.Namespace, set.Name, more))
 	}
 	return lines
 }
@@ -173,12 +173,16 @@ func setRow(set status.Set, now time.Time) []string {
 	if set.Unchecked > 0 {
 		drifted += fmt.Sprintf(" (%d unchecked)", set.Unchecked)
 	}
+	deployed := age(set.Deployed, now)
+	if set.Deployed.IsZero() && set.Waiting != nil {
+		deployed = "never"
+	}
 	var pauses []string
 	for _, pause := range set.Pauses {
 		pauses = append(pauses, pausedName(pause)+" "+until(pause, now))
 	}
 	return []string{
-		set.Namespace, set.Name, source, revision, age(set.Deployed, now),
+		set.Namespace, set.Name, source, revision, deployed,
 		ready, drifted, age(set.Recorded, now), object.Few(pauses),
 	}
 }

@@ -30,6 +30,7 @@ func (p *pass) noteDelivery(waitsFor string) {
 	}
 	for _, it := range list.Where(p.items, func(it *item) bool { return it.IsDeployment() && !it.isHook }) {
 		switch task := p.board.Task(it.id); {
+		case task.State == rollout.Paused && it.Seen() != nil && len(it.Entry().Fields) == 0: // It has the revision's values.
 		case task.State == rollout.Withheld, task.State == rollout.Paused, task.State == rollout.Failed:
 			hold(it.id, it.Entry().Reason)
 		case task.IsPending() && task.HasWork():
@@ -44,10 +45,13 @@ func (p *pass) noteDelivery(waitsFor string) {
 		}
 	}
 	s.Inventory.NoteDelivery(p.snap.Revision, p.snap.Identity, held, p.changedAt.UTC().Truncate(time.Second))
-	s.Inventory.SetHealthRules(health.SpecsOf(p.rules))
+	// A run without rules that only looks, as CI may beside a daemon, leaves the daemon's.
+	if s.Engine.HealthRules.Value() != nil || !p.changedAt.IsZero() {
+		s.Inventory.SetHealthRules(health.SpecsOf(p.rules))
+	}
 }
 
-// noteDeploy puts the pass in the set's history. It returns the deploy if that has just become complete.
+// noteDeploy puts the pass in the set's history, as far as it has come. It returns the deploy if that has just become complete.
 func (p *pass) noteDeploy(ctx context.Context) *inventory.Deploy {
 	if !p.deploys || p.set.Settings.DryRun {
 		return nil
@@ -62,10 +66,11 @@ func (p *pass) noteDeploy(ctx context.Context) *inventory.Deploy {
 		counts[it.Action()]++
 	}
 	for action, count := range counts {
-		if action.Applies() || action == report.Deleted {
-			deploy.Objects[string(action)] = count
+		if (action.Applies() || action == report.Deleted) && count > p.counted[action] {
+			deploy.Objects[string(action)] = count - p.counted[action]
 		}
 	}
+	p.counted = counts
 	switch {
 	case counts[report.Failed] > 0 || (p.board.GateFailed() && p.board.RollsOut()):
 		deploy.Result = inventory.Failed
@@ -78,7 +83,7 @@ func (p *pass) noteDeploy(ctx context.Context) *inventory.Deploy {
 	}
 	deploy, news := p.set.Inventory.NoteDeploy(deploy)
 	switch {
-	case !news:
+	case !news, p.board.Progress().Status == rollout.Writing:
 		return nil
 	case len(p.unready) > 0:
 		p.set.Inventory.NoteReadiness(inventory.NotReady)

@@ -1,6 +1,7 @@
 package pass
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -61,10 +62,15 @@ func (r *Runner) takeNews() health.News {
 		news.Next = decide.Earliest(news.Next, grownUp)
 	}
 	unready := r.firstUnready()
-	if unready == "" {
-		r.noteReadiness(inventory.BecameReady)
-	} else if len(news.Unready) > 0 {
-		r.noteReadiness(inventory.NotReady)
+	hasBecomeReady, next := cmp.Or(h.trial, &health.Trial{}).Note(unready == "", now)
+	news.Next = decide.Earliest(news.Next, next)
+	switch stored := r.set.Inventory; {
+	case hasBecomeReady:
+		r.saveIf(stored.NoteReadiness(inventory.BecameReady))
+	case h.trial != nil && stored.LastDeploy().Health == inventory.BecameReady:
+		r.saveIf(stored.NoteRelapse())
+	case len(news.Unready) > 0:
+		r.saveIf(stored.NoteReadiness(inventory.NotReady))
 	}
 	if r.set.Sibling != nil {
 		r.set.Sibling.NoteHealth(unready)
@@ -90,8 +96,8 @@ func (r *Runner) firstUnready() string {
 	return slices.MinFunc(unready, object.Compare).String()
 }
 
-func (r *Runner) noteReadiness(readiness inventory.Readiness) {
-	if r.set.Inventory.NoteReadiness(readiness) {
+func (r *Runner) saveIf(changed bool) {
+	if changed {
 		r.set.Daemon.SaveSoon(false)
 	}
 }

@@ -33,12 +33,12 @@ func secretsFor(snap *desired.Snapshot, manifest *object.Manifest) redact.Secret
 
 // reasonOf returns a controller's words about an object, which may quote it or a Secret.
 func reasonOf(snap *desired.Snapshot, manifest *object.Manifest, h health.Health) string {
-	return redact.Shorten(redact.URLs(secretsFor(snap, manifest).Text(h.Reason)), maxReason)
+	return redact.Abridge(redact.URLs(secretsFor(snap, manifest).Text(h.Reason)), maxReason)
 }
 
 // causeOf reads the Pods and Events of an object. uid is "" for whichever object has the name now.
 func causeOf(ctx context.Context, snap *desired.Snapshot, manifest *object.Manifest, id object.ID, uid types.UID) cause.Cause {
-	return cause.Of(ctx, snap.Planner.Cluster, id, uid, secretsFor(snap, manifest))
+	return cause.Of(ctx, snap.Planner.Cluster, id, uid, cause.Secrets{Values: secretsFor(snap, manifest)})
 }
 
 // findCauses looks into the first objects that keep the gate shut and have failed, or with all set, into any.

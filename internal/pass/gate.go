@@ -92,7 +92,8 @@ func (w *waiting) logUnknown() {
 // block is how a single pass waits.
 func (p *pass) block(ctx context.Context, w *waiting) error {
 	// A daemon beside this run is to guard what has been written, and a run after a kill is to go on from here.
-	p.noteDelivery("it waits for " + w.String())
+	p.noteDelivery("it waits for " + w.verdict.Blocking[0].String())
+	p.noteDeploy(ctx)
 	if err := p.set.Save(ctx); err != nil {
 		return err
 	}

@@ -25,6 +25,8 @@ type setHealth struct {
 	unready int
 	// taken is set while the ledger has every object as the last pass left it, or newer.
 	taken bool
+	// trial is nil unless this process has made the last deploy.
+	trial *health.Trial
 }
 
 func newSetHealth() *setHealth {
@@ -102,6 +104,7 @@ func (r *Runner) doubtHealth() {
 	r.health.mu.Lock()
 	defer r.health.mu.Unlock()
 	r.health.taken = false
+	r.health.trial = &health.Trial{}
 }
 
 // Health returns an entry for each object that is not ready, or whose health is unknown.

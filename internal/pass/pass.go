@@ -58,6 +58,8 @@ type pass struct {
 	unreadyBefore []health.Health
 	// changedAt is when the pass last deployed or pruned an object other than a hook.
 	changedAt time.Time
+	// counted has the actions that the history has been told of.
+	counted map[report.Action]int
 	// unready is for Result.
 	unready []string
 

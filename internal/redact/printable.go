@@ -31,6 +31,14 @@ func Shorten(text string, limit int) string {
 	return text
 }
 
+// Abridge is Shorten for a message whose end matters too. It cuts from the middle.
+func Abridge(text string, limit int) string {
+	if runes := []rune(text); len(runes) > limit {
+		return string(runes[:limit/2]) + "…" + string(runes[len(runes)-(limit-limit/2-1):])
+	}
+	return text
+}
+
 // EscapeJSON returns JSON with the same meaning, in which what is not printable beyond ASCII is written as an escape.
 // Such characters steer a terminal, and the API server, which reads an apply as YAML, refuses or changes some.
 func EscapeJSON(data []byte) []byte {

@@ -26,7 +26,7 @@ const shortSecret = 6
 // Secrets is a list of values that must not be shown.
 type Secrets []string
 
-// Add records value, with the forms that it takes in messages: encoded, decoded, quoted and line by line.
+// Add records value, with the forms that it takes in messages: encoded, decoded, quoted, in JSON and line by line.
 // Of a URL it also records the password.
 func (s *Secrets) Add(value string) {
 	plains := []string{value}
@@ -41,6 +41,8 @@ func (s *Secrets) Add(value string) {
 		}
 		quoted := strconv.Quote(plain)
 		*s = append(*s, plain, quoted[1:len(quoted)-1], url.QueryEscape(plain), base64.StdEncoding.EncodeToString([]byte(plain)))
+		inJSON := string(object.JSON(plain))
+		*s = append(*s, inJSON[1:len(inJSON)-1])
 		for line := range strings.Lines(plain) {
 			*s = append(*s, strings.TrimSpace(line))
 		}

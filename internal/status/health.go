@@ -55,16 +55,17 @@ func (r *reading) readiness(ctx context.Context, record inventory.Record, seen *
 		return "failed: " + run.Failure
 	case seen == nil:
 		return "it does not exist"
-	case record.Sensitive:
-		return "not ready"
 	}
 	secrets := r.secrets.Long()
-	reason := "not ready: " + redact.Shorten(redact.URLs(secrets.Text(now.Reason)), maxReason)
+	reason := "not ready: " + redact.Abridge(redact.URLs(secrets.Text(now.Reason)), maxReason)
+	if record.Sensitive {
+		reason = "not ready"
+	}
 	if r.explained == cause.Most {
 		return reason
 	}
 	r.explained++
-	return cause.Of(ctx, r.client, record.ID, seen.UID, secrets).After(reason)
+	return cause.Of(ctx, r.client, record.ID, seen.UID, cause.Secrets{Values: secrets, InObject: record.Sensitive}).After(reason)
 }
 
 func (r *reading) underItsClass(ctx context.Context, h health.Health) health.Health {

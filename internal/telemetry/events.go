@@ -28,7 +28,7 @@ import (
 const (
 	component      = "trueup"
 	queueLength    = 4096
-	maxMessage     = 1400
+	maxMessage     = 1800
 	deliverTimeout = 10 * time.Second
 	drainTimeout   = 5 * time.Second
 )

@@ -24,7 +24,7 @@ const (
 	// A burst ends after a pause of burstGap, or after maxBurst.
 	burstGap, maxBurst = 2 * time.Second, 20 * time.Second
 	// Slack cuts a message at 4,000 characters.
-	maxLines, maxLine, maxText = 12, 1500, 3900
+	maxLines, maxLine, maxText = 12, 1900, 3900
 	maxListed                  = 100
 )
 
