@@ -242,12 +242,13 @@ func TestSecretMadeDuringALongPruningKeepsItsNamespace(t *testing.T) {
 	w := newWorld(t)
 	names := []string{w.ns + "-a", w.ns + "-b", w.ns + "-c"}
 	w.deploy(namespace(names[0]), namespace(names[1]), namespace(names[2]), plainConfigMap("c"))
+	began := time.Now()
 	var first sync.Once
 	w.proxy(func(_ http.ResponseWriter, in *http.Request) bool {
 		if in.Method == http.MethodDelete {
 			first.Do(func() {
 				w.create("test", secret("late, namespace: "+names[1], "a: x"))
-				time.Sleep(time.Second)
+				time.Sleep(time.Second + time.Since(began)) // A list counts as fresh for as long as it took.
 			})
 		}
 		return false

@@ -53,6 +53,7 @@ func setUp() (err error) {
 	onExit(shared.Stop)
 	var flags []string
 	if *raceBinary {
+		patience *= 4 // Such a binary takes many times as long over a chart.
 		flags = append(flags, "-race")
 	}
 	if binary = *prebuilt; binary == "" {
@@ -123,7 +124,7 @@ func must[T any](value T, err error) func(*testing.T) T {
 }
 
 // patience bounds every wait. It is no measure of speed.
-const patience = 90 * time.Second
+var patience = 100 * time.Second
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -113,4 +114,19 @@ func TestOvertakenRunDoesNotTidyWhatANewerOneUses(t *testing.T) {
 	holding.Store(false)
 	slow.status()
 	w.expect("ConfigMap/script", "data v", "two")
+}
+
+func TestKindThatAnotherRunHasJustDefinedIsFound(t *testing.T) {
+	w := newWorld(t)
+	w.manifests(widgetCRD(""), widget("a", ""))
+	rival := w.file("rival", w.read(w.kubeconfig))
+	var first sync.Once
+	w.proxy(func(_ http.ResponseWriter, in *http.Request) bool {
+		if strings.Contains(in.URL.Path, "customresourcedefinitions") {
+			first.Do(func() { w.once("--kubeconfig", rival).status() })
+		}
+		return false
+	})
+	w.once().exits(0)
+	w.expect("Widget/a", "kind", "Widget")
 }

@@ -26,6 +26,7 @@ const (
 func (p *pass) assess(ctx context.Context, items []*item) {
 	isDefinition := func(it *item) bool { return it.stage == object.StageDefinitions }
 	p.assessEach(ctx, list.Where(items, isDefinition))
+	p.discoverDefined(ctx, items)
 	engine.EachObject(p.set, "planning", list.Where(items, func(it *item) bool { return !isDefinition(it) }), func(it *item) {
 		home := p.missingHome(it)
 		if home == nil || it.IsUnwanted() {
@@ -40,6 +41,24 @@ func (p *pass) assess(ctx context.Context, items []*item) {
 	if p.deploys {
 		for _, it := range items {
 			it.DeployGainedFields(p.changingDefinition(it) != nil)
+		}
+	}
+}
+
+// discoverDefined asks the server again for the kinds whose CRDs are in place. Another run may have created one since
+// this one last asked.
+func (p *pass) discoverDefined(ctx context.Context, items []*item) {
+	unserved := list.Where(items, func(it *item) bool {
+		if it.IsServed() || !p.snap.Defines(it.Manifest()) {
+			return false
+		}
+		crd := p.definitionOf(it)
+		return crd != nil && crd.Seen() != nil && crd.Err() == nil && !crd.Seen().Deleting && crd.Planned() != apply.Update
+	})
+	for deadline := time.Now().Add(cacheLag); len(unserved) > 0 && p.set.Cluster.Discover(ctx) == nil; {
+		unserved = list.Where(unserved, func(it *item) bool { return !it.IsServed() })
+		if len(unserved) > 0 && (time.Now().After(deadline) || cluster.Sleep(ctx, retryDelay) != nil) {
+			return // Each of them fails by itself.
 		}
 	}
 }
