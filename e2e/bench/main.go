@@ -20,7 +20,7 @@ import (
 var (
 	objects = flag.Int("objects", 1000, "objects, besides one Namespace for each 100")
 	runs    = flag.Int("runs", 3, "runs of each timing, of which the median counts")
-	only    = flag.String("only", "once,latency,kustomize,daemon,trips,sidecar,fleet,proposal,pushback,bulk,monorepo", "parts to run")
+	only    = flag.String("only", "once,latency,kustomize,daemon,trips,sidecar,fleet,proposal,pushback,bulk,monorepo,sets", "parts to run")
 	binary  = flag.String("binary", "", "time this trueup instead of building one")
 )
 
@@ -40,6 +40,7 @@ func main() {
 			"once": func(b *bench) { b.once(0) }, "latency": func(b *bench) { b.once(20 * time.Millisecond) },
 			"kustomize": (*bench).kustomize, "daemon": (*bench).daemon, "sidecar": (*bench).sidecar, "proposal": (*bench).proposal, "fleet": (*bench).fleet,
 			"trips": (*bench).roundTrips, "pushback": (*bench).pushback, "bulk": (*bench).bulk, "monorepo": (*bench).monorepo, "unchanged": (*bench).unchanged,
+			"sets": (*bench).sets,
 		}[name]
 		if part == nil {
 			check(errors.New("-only has the unknown part " + name))

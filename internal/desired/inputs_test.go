@@ -25,6 +25,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/render"
+	"github.com/trueup-gitops/trueup/internal/tree"
 	"github.com/trueup-gitops/trueup/sources"
 )
 
@@ -143,7 +144,7 @@ func TestInputsAreTheSameWhereverTheFilesComeFrom(t *testing.T) {
 		dir := folderOf(t, content, unread)
 		cached := sources.Options{URL: commit(t, dir), CacheDir: t.TempDir()}
 		foreign := func(s *Source) {
-			s.Origin = sources.Func(func(_ context.Context, _, to string) (string, error) { return "r1", os.CopyFS(to, os.DirFS(dir)) })
+			s.Origin = tree.OpenerOf(sources.Func(func(_ context.Context, _, to string) (string, error) { return "r1", os.CopyFS(to, os.DirFS(dir)) }))
 		}
 		for i, snap := range []*Snapshot{
 			snapshotOf(t, planner, sources.Options{URL: dir}, func(s *Source) { s.Render.Vars = map[string]string{} }),

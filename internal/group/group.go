@@ -41,7 +41,7 @@ type Config struct {
 
 	Engine *engine.Engine
 	Log    *zap.Logger
-	// OnReport gets a daemon's report on the group itself, whenever that changes.
+	// OnReport gets a daemon's report on the group itself, whenever that changes or a poll was asked for.
 	OnReport func(report.Report)
 }
 
@@ -69,6 +69,8 @@ type Group struct {
 	// unsaved says that the record may have to change, and saving admits one write of it at a time.
 	unsaved owner.Signal
 	saving  sync.Mutex
+	// asked is set from a call of Poll until the poll begins.
+	asked atomic.Bool
 	// unsavable is set while the last write has failed.
 	unsavable atomic.Bool
 	// renamed has RenamedTo for each set of the record that has that. It is read for every watch event, so it takes no lock.

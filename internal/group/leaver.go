@@ -95,7 +95,7 @@ func (l *leaver) Current(ctx context.Context) (owner.Offer, error) {
 	if why, fault := g.whyKept(l, v, outlooks); why != "" || fault != nil {
 		idle.Abandoned = true
 		idle.Fault = fault
-		idle.Warnings = []string{fmt.Sprintf("it has left %s, so its %d objects stay and are not guarded; %s", g.File, len(ids)-len(moving), why)}
+		idle.Warnings = []string{fmt.Sprintf("it has left %s, so its objects stay, and are not guarded; %s", g.File, why)}
 		return idle, l.store(ctx)
 	}
 	snap, err := desired.New(v.revision, nil, l.slot.Settings.Namespace, l.source.Planner)

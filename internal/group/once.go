@@ -137,7 +137,7 @@ func (o *single) await(ctx context.Context, needed *entry, m *member) error {
 		case why == "":
 			return nil
 		case len(causes) > 0:
-			return fmt.Errorf("not deployed, as it depends on the set %s, %s: %s", needed.name, why, causes[0])
+			return fmt.Errorf("not deployed, as it depends on the set %s, which is not ready: %s", needed.name, causes[0])
 		case needed.member != nil || cluster.Sleep(ctx, recordPoll) != nil:
 			return fmt.Errorf("not deployed, as it depends on the set %s, %s", needed.name, why)
 		}

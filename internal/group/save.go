@@ -185,6 +185,7 @@ func (m *member) standing(broken []string) record.Set {
 	if set.Name == "" || set.Abandoned {
 		set = record.Set{Name: s.name, Namespace: s.Settings.Namespace, Since: g.view.commit}
 	}
+	set.OwnSource = s.From != nil
 	set.Keys = maps.Clone(s.keys)
 	maps.DeleteFunc(set.Keys, func(key string, _ []string) bool { return !slices.Contains(keysOfRemoval, key) })
 	if !g.isFresh(m.outlook, s) || (m.busy && m.outcome.Waiting == "") {

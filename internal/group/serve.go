@@ -42,7 +42,7 @@ func (g *Group) Serve(ctx context.Context, roster owner.Roster) {
 	var last report.Report
 	var logged map[string]bool
 	for retry := time.Second; ctx.Err() == nil; {
-		began := time.Now()
+		began, asked := time.Now(), g.asked.Swap(false)
 		err := g.poll(ctx, roster)
 		if ctx.Err() != nil {
 			break
@@ -50,6 +50,9 @@ func (g *Group) Serve(ctx context.Context, roster owner.Roster) {
 		made := g.report(err)
 		logged = made.LogProblems(g.Log.With(zap.String("set", g.Name)), logged)
 		g.announce(last, made, time.Since(began))
+		if asked || !slices.Equal(made.Errors, last.Errors) || !slices.Equal(made.Warnings, last.Warnings) {
+			g.OnReport(made)
+		}
 		last = made
 		roster.Listed()
 		g.unsaved.Raise()
@@ -81,6 +84,7 @@ func (g *Group) prepare(ctx context.Context) error {
 
 // Poll has every source fetched now.
 func (g *Group) Poll() {
+	g.asked.Store(true)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.main.due.Raise()
@@ -196,8 +200,5 @@ func (g *Group) announce(last, made report.Report, took time.Duration) {
 	case len(made.Errors) == 0 && len(last.Errors) > 0:
 		event.Reason, event.Message = "Recovered", "the errors have ended"
 		g.Engine.Events.Record(event)
-	}
-	if !slices.Equal(made.Errors, last.Errors) || !slices.Equal(made.Warnings, last.Warnings) {
-		g.OnReport(made)
 	}
 }

@@ -154,6 +154,9 @@ func (p Printer) Feed(failed func(error)) func(reconcile.Report) {
 		for _, b := range blocks(report) {
 			objects = object.Digest([]string{objects, b.head.text})
 		}
+		if p.Format != "json" && len(report.Summary)+len(report.Errors)+len(report.Warnings) == 0 && report.Waiting == "" {
+			return // A group with nothing to say of its file is no set without objects.
+		}
 		before, known := last[report.Name]
 		last[report.Name] = said{report.Revision, objects}
 		if p.Format != "json" && known && before.revision == report.Revision && (objects == "" || objects == before.objects && !wrote(report)) {

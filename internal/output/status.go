@@ -40,6 +40,9 @@ func (p Printer) PrintStatus(report status.Report, detailed bool) error {
 		if set.Refused != nil {
 			lines = append(lines, newLine(faulty, "%s/%s, %s: %s", set.Namespace, set.Name, age(set.Refused.Time, now), set.Refused.Message))
 		}
+		if set.Abandoned {
+			lines = append(lines, newLine(changed, "%s/%s: abandoned: it has left the sets file of %s, and is not guarded", set.Namespace, set.Name, set.Group))
+		}
 		if set.Waiting != nil {
 			lines = append(lines, waitingLine(set, now))
 		}
@@ -67,6 +70,9 @@ func (p Printer) PrintStatus(report status.Report, detailed bool) error {
 func waitingLine(set status.Set, now time.Time) line {
 	w := set.Waiting
 	text := fmt.Sprintf("%s/%s: %s came %s, and waits: %s", set.Namespace, set.Name, revisionName(w.Revision, w.Commit), age(w.Since, now), w.Reason)
+	if w.Since.IsZero() {
+		text = fmt.Sprintf("%s/%s: not at %s: %s", set.Namespace, set.Name, revisionName(w.Revision, w.Commit), w.Reason)
+	}
 	if w.Objects > 1 {
 		text += fmt.Sprintf("; %d objects are held back", w.Objects)
 	}
@@ -160,6 +166,10 @@ func setRow(set status.Set, now time.Time) []string {
 		source += "//" + set.Path
 	}
 	revision := revisionName(set.Revision, set.Commit)
+	// A set of a group is at a later commit than the last that changed it.
+	if len(set.Commit) > 7 && len(set.Current) == len(set.Commit) && !set.OwnSource {
+		revision = strings.TrimSuffix(revision, set.Commit[:7]) + set.Current[:7]
+	}
 	if w := set.Waiting; w != nil && w.Revision != set.Revision {
 		revision += " (" + revisionName(w.Revision, w.Commit) + " waits)"
 	} else if w != nil || set.Unfinished {

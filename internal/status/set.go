@@ -56,6 +56,9 @@ type found struct {
 func (r *reading) read(ctx context.Context) {
 	s := r.set
 	s.Pauses, s.Attention, s.Deploys = []Pause{}, []Attention{}, []inventory.Deploy{}
+	if s.undeployed {
+		return
+	}
 	stored := secrets.Open(r.client, s.Namespace, s.Name, true)
 	if err := stored.Refresh(ctx); err != nil || stored.Head() == nil {
 		s.Error = fmt.Sprint(cmp.Or(err, errors.New("it has just been removed")))

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/group/record"
 	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/inventory/secrets"
@@ -53,6 +54,13 @@ type Report struct {
 type Set struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
+	// Group is set if a sets file lists the set, or has done so until it was Abandoned. Current is the last commit of that
+	// file's source at which the set was deployed in full, which may be later than the one that last changed it.
+	Group     string `json:"group,omitempty"`
+	Abandoned bool   `json:"abandoned,omitempty"`
+	Current   string `json:"current,omitempty"`
+	// OwnSource is set if it comes from another source than that file.
+	OwnSource bool `json:"ownSource,omitempty"`
 	inventory.Origin
 	// Revision is the last one that reached all objects, or until one has, the first.
 	Revision string `json:"revision"`
@@ -79,6 +87,10 @@ type Set struct {
 	Refused *Refusal `json:"refused,omitempty"`
 	// Error says why the inventory cannot be read.
 	Error string `json:"error,omitempty"`
+
+	inGroup record.Set
+	// undeployed is set if it has no inventory yet.
+	undeployed bool
 }
 
 // Waiting is a revision that has not reached all objects.
@@ -130,6 +142,7 @@ func Read(ctx context.Context, client *cluster.Client, options Options) (Report,
 			report.Sets = append(report.Sets, Set{Namespace: u.GetNamespace(), Name: name})
 		}
 	})
+	report.readGroups(ctx, client, options)
 	report.readGuarded(ctx, client, options)
 	switch {
 	case err != nil && options.Name != "" && len(report.Guarded) == 0:
@@ -157,6 +170,7 @@ func (r *Report) readSets(ctx context.Context, client *cluster.Client, options O
 		group.Go(func() error {
 			reading := &reading{client: client, options: options, now: r.Time, set: &r.Sets[i]}
 			reading.read(ctx)
+			r.Sets[i].noteGroupsWait()
 			unseen[i] = reading.unseen
 			return nil
 		})

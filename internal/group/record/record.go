@@ -57,6 +57,8 @@ type Set struct {
 	Namespace string `json:"namespace"`
 	// Keys are those of its entry that its removal needs.
 	Keys map[string][]string `json:"keys,omitempty"`
+	// OwnSource is set if it comes from another source than the file.
+	OwnSource bool `json:"ownSource,omitempty"`
 	// Since is the commit at which it came into the file or, if it is Abandoned, left it.
 	Since     string `json:"since,omitempty"`
 	Abandoned bool   `json:"abandoned,omitempty"`
