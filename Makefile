@@ -31,6 +31,7 @@ race-overlap:
 fuzz:
 	go test -run='^$$' -fuzz=FuzzDocuments -fuzztime=30s ./internal/render
 	go test -run='^$$' -fuzz=FuzzPattern -fuzztime=30s ./internal/field
+	go test -run='^$$' -fuzz=FuzzSets -fuzztime=30s ./internal/setsfile
 
 soak:
 	go test -count=1 -timeout=20m -tags=soak -run=TestSoak -v ./e2e $(if $(SOAK),-args $(SOAK))

@@ -125,7 +125,7 @@ func lacksSource(report reconcile.Report) bool {
 }
 
 func serve(ctx context.Context, cfg config.Config, printer output.Printer) error {
-	process.CollectGarbageAt(50) // A daemon mostly waits, and its peak is what a Pod must reserve.
+	process.CollectGarbageAt(35) // A daemon mostly waits, and its peak is what a Pod must reserve.
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	log := newLogger(cfg, newLog(cfg, &process.Stream{Out: os.Stderr}))

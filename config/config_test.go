@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/trueup-gitops/trueup/internal/setsfile"
 )
 
 const kubeconfig = `{current-context: c, contexts: [{name: c, context: {cluster: c, namespace: shop}}], clusters: [{name: c, cluster: {server: "https://127.0.0.1:1"}}]}`
@@ -73,6 +75,18 @@ func TestDefaultNameNeverChanges(t *testing.T) {
 	} {
 		if got := defaultName(source, "./deploy/"); got != "shop-deploy-03004839" {
 			t.Errorf("%s: %s", source, got)
+		}
+	}
+}
+
+func TestEachKeyOfTheSetsFileIsAFlagOfItsShape(t *testing.T) {
+	flags := newFlags().set
+	for _, key := range slices.Concat(setsfile.SingleKeys, setsfile.ListKeys) {
+		flag := flags.Lookup(key)
+		if isOwn := key == setsfile.DependsOnKey || key == setsfile.RecipientsKey; isOwn != (flag == nil) {
+			t.Errorf("%s: the flag is %v", key, flag)
+		} else if !isOwn && (flag.Value.Type() == "stringArray") != slices.Contains(setsfile.ListKeys, key) {
+			t.Errorf("%s is a %s", key, flag.Value.Type())
 		}
 	}
 }

@@ -92,7 +92,7 @@ func TestUsersHealthRules(t *testing.T) {
 	w.refuses([]string{"--health-rules", w.file("rules.yaml", widgetRule(`current: "status.mood =="`))}, "rules.yaml:4: current: Syntax error")
 	rules := w.file("rules.yaml", widgetRule(`current: "status.mood == 'fine'", failed: "status.mood == 'grim'", message: "'it is ' + status.mood"`))
 	w.once("--wait", "--health-rules", rules).exits(2).says("Widget/$NS/a has failed: it is grim")
-	w.settled()
+	w.once().exits(0) // A run without rules leaves those that status judges by.
 	w.command("status").exits(0).says("not ready: it is grim")
 	lenient := widgetRule(`current: "true"`)
 	w.command("status", "--health-rules", w.file("lenient.yaml", lenient)).exits(0).says(" 2/2 ")

@@ -270,3 +270,30 @@ func TestTwoProcessesShareOneFile(t *testing.T) {
 	s.once("--only=web").exits(0).in("web", reconcile.Configured, "ConfigMap/web")
 	s.once("--only=nonesuch").exits(2).says("--only picks no set")
 }
+
+func TestDaemonOfSetsDoesNotUndoANewerRun(t *testing.T) {
+	s := newSetsWorld(t)
+	s.push(appsOf("a a"))
+	d := s.daemon()
+	s.git.commit(files{"apps/a/a.yaml": configMap("a", "a: new")})
+	s.start(binary, "--source", s.git.url, "--path=apps/a", "--name=a", "--override-manager=node-fetch", "--once").exits(0)
+	s.quiet()
+	s.annotate("Secret/trueup-inventory-a", pauseKey, "0s") // This starts a pass of the set alone.
+	eventually(t, "the daemon has the commit", func() bool { return strings.Contains(d.stdout.String(), s.git.run("rev-parse", "HEAD")) })
+	s.expect("ConfigMap/a", "data a", "new")
+	s.edit("node-fetch", "ConfigMap/a", `{data: {a: edited}}`)
+	s.await("ConfigMap/a", "data a", "new")
+	d.neverSays(`"summary":{"configured"`)
+}
+
+func TestExampleClusterDeploysBothEnvironments(t *testing.T) {
+	t.Parallel()
+	w := worldOn(t, ownPlane(t))
+	for _, environment := range []string{"staging", "prod"} {
+		w.flags = []string{"--source", must(filepath.Abs("../examples/cluster"))(t), "--sets", environment + ".yaml", "--name", environment}
+		w.once("--dry-run").exits(1)
+		w.once().exits(0)
+		w.expect("Deployment/cart-"+environment+"/cart", "kind", "Deployment")
+		w.settled()
+	}
+}

@@ -93,7 +93,11 @@ func (s *service) serve() {
 		if full {
 			checked = time.Now()
 		}
-		result := s.pass(pass.Request{Full: full, RetryNow: s.retryNow.Swap(false)})
+		// A pass needs a large stack, which this goroutine would keep for as long as the set is served.
+		var result pass.Result
+		var passing sync.WaitGroup
+		passing.Go(func() { result = s.pass(pass.Request{Full: full, RetryNow: s.retryNow.Swap(false)}) })
+		passing.Wait()
 		s.failing.Store(result.Kind() == telemetry.Error)
 		delay := interval
 		if s.set.Sibling != nil && s.watcher.Covers() && !s.set.Settings.FullCheck { // Its group polls the source.

@@ -4,6 +4,7 @@ package engine
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
@@ -39,6 +40,8 @@ type Process struct {
 type Engine struct {
 	Process
 	Judge *health.Judge
+	// Homes has the Namespaces that one of a group's sets has found to exist. If one has gone since, writing the inventory fails.
+	Homes sync.Map
 	pool  *pace.Slots
 	bulk  *semaphore.Weighted
 }

@@ -33,6 +33,8 @@ type feed struct {
 	// latest is nil until a fetch has succeeded, and fault is that of the last one.
 	latest *revision
 	fault  error
+	// polledAt is when the last fetch began that has succeeded.
+	polledAt time.Time
 }
 
 func newFeed(source sources.Source, scratchDir string) *feed {
@@ -180,11 +182,13 @@ func (g *Group) follow(ctx context.Context, f *feed, s *slot) {
 	f.source = source
 	g.mu.Unlock()
 	for retry, first := time.Second, true; ctx.Err() == nil; first = false {
+		began := time.Now()
 		fetched, err := (*revision)(nil), unusable
 		if err == nil {
 			fetched, err = g.fetchInTime(ctx, f)
 		}
 		g.takeFetch(f, fetched, err)
+		g.notePoll(f, began, err)
 		if first {
 			close(f.tried)
 		}

@@ -1,11 +1,13 @@
 package group
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/owner"
 )
 
@@ -17,6 +19,10 @@ type member struct {
 	// blockedBy is the set that its last offer waited for, or "". blockedSince is when it began to.
 	blockedBy    string
 	blockedSince time.Time
+	// left is what the inventory had in force when the last pass ended. It is nil during a pass.
+	left *inventory.Identity
+	// overtakenAt is when the inventory was first seen to have something else, or zero.
+	overtakenAt time.Time
 	// renames is the key of the set whose inventory it has inherited, or "". Only its passes use it.
 	renames string
 }
@@ -35,6 +41,9 @@ func (g *Group) newMember(ctx context.Context, s *slot) (*member, error) {
 // Current offers the newest revision once the sets that this one depends on are ready.
 func (m *member) Current(ctx context.Context) (offer owner.Offer, err error) {
 	g := m.group
+	if !m.beginPass() {
+		return owner.Offer{Idle: true, Waiting: "its source, as another run has deployed it"}, nil
+	}
 	patience := firstFetchTime
 	if !g.isDaemon() {
 		patience = g.Timeout
@@ -106,6 +115,7 @@ func (m *member) publish(seen *outlook, blockedBy string) {
 // NotePass implements owner.Sibling.
 func (m *member) NotePass(outcome owner.Outcome) {
 	m.change(func() {
+		m.left = cmp.Or(m.left, new(m.Inventory().Revisions().Identity))
 		m.outcome = outcome
 		m.deployed = nil
 		if outcome.Deployed {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/group/record"
@@ -218,6 +219,9 @@ func (g *Group) saveOrWarn(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, g.Timeout)
 	defer cancel()
 	err := g.save(ctx)
+	if apierrors.IsNotFound(err) && !g.isDaemon() {
+		return // One of the sets may bring the namespace. If none does, the last attempt fails the run.
+	}
 	if before := g.unsavable.Swap(err != nil); err != nil && !before && ctx.Err() == nil {
 		g.Log.Warn("the sets are deployed all the same, but none that leaves the file is noticed", zap.Error(err))
 	}

@@ -47,6 +47,7 @@ func (g *Group) Serve(ctx context.Context, roster owner.Roster) {
 		if ctx.Err() != nil {
 			break
 		}
+		g.notePoll(g.main, began, err)
 		made := g.report(err)
 		logged = made.LogProblems(g.Log.With(zap.String("set", g.Name)), logged)
 		g.announce(last, made, time.Since(began))

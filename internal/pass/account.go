@@ -38,9 +38,10 @@ func (p *pass) noteDelivery(waitsFor string) {
 		}
 	}
 	for _, entry := range p.pruned {
-		if entry.Action == report.Deleted {
+		switch entry.Action {
+		case report.Deleted:
 			p.changedAt = time.Now()
-		} else if entry.Action == report.Paused {
+		case report.Paused:
 			hold(entry.ID, "it is to be pruned, and "+entry.Reason)
 		}
 	}

@@ -208,6 +208,10 @@ func (p *pass) wasRefused() bool {
 // list finds the set's objects: in the watch cache, or else with a list for each kind.
 func (p *pass) list(ctx context.Context) {
 	s := p.set
+	// A new set of a group lists nothing, as there may be a thousand of those. The dry runs show what exists.
+	if s.Sibling != nil && s.Daemon == nil && s.Inventory.Revision() == "" {
+		return
+	}
 	unwatched, toRead := map[cluster.Resource]bool{}, map[cluster.Resource]int{}
 	manifests := make([]*object.Manifest, len(p.items))
 	for i, it := range p.items {

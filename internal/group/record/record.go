@@ -108,7 +108,8 @@ func Read(u *unstructured.Unstructured) (r Record, err error) {
 	case err != nil || json.Unmarshal(text, &r) != nil || r.Version < 1:
 		return Record{}, fmt.Errorf("the group's record, %s, is damaged; delete it, which forgets the sets that have left the file", object.IDOf(u))
 	case r.Version > formatVersion:
-		return Record{}, fmt.Errorf("the group's record, %s, has format version %d, which is newer than this trueup reads; upgrade trueup", object.IDOf(u), r.Version)
+		return Record{}, fmt.Errorf("the group's record, %s, has format version %d, which is newer than this trueup reads; upgrade trueup",
+			object.IDOf(u), r.Version)
 	}
 	r.ResourceVersion = u.GetResourceVersion()
 	return r, nil

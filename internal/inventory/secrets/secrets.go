@@ -20,6 +20,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/inventory"
+	"github.com/trueup-gitops/trueup/internal/ownership"
 )
 
 const (
@@ -74,8 +75,18 @@ func (s secrets) get(ctx context.Context, ref cluster.Ref) (*unstructured.Unstru
 	}
 	secret := &corev1.Secret{}
 	err = runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, secret)
-	delete(u.Object, "data")
+	trim(u)
 	return u, secret, err
+}
+
+// trim leaves of a Secret what a daemon needs to keep for each of its sets.
+func trim(u *unstructured.Unstructured) {
+	delete(u.Object, "data")
+	for _, entry := range ownership.RawEntries(u) {
+		if entry["manager"] == manager {
+			entry["fieldsV1"] = map[string]any{}
+		}
+	}
 }
 
 func (s secrets) Load(ctx context.Context) ([]byte, inventory.Head, error) {
@@ -156,7 +167,7 @@ func (s secrets) Replace(ctx context.Context, packed []byte, previous inventory.
 	} else if err != nil {
 		return inventory.Head{}, fmt.Errorf("cannot write the inventory, %s: %w", s, err)
 	}
-	delete(next.Metadata.Object, "data")
+	trim(next.Metadata)
 	if len(previous.Parts) > 0 {
 		s.sweep(ctx, previous, next)
 	}
