@@ -33,6 +33,7 @@ func (w *world) asDeployed(namespace string) *daemon {
 	w.Helper()
 	deployment := "Deployment/" + namespace + "/trueup"
 	w.admitsRestrictedPod(deployment)
+	w.expect("Service/"+namespace+"/trueup", "spec selector", w.value(deployment, "spec selector matchLabels"))
 	settings, _ := w.get("ConfigMap/" + namespace + "/" + w.value(deployment, container+"envFrom 0 configMapRef name")).Object["data"].(map[string]any)
 	for name := range settings {
 		w.env = append(w.env, name+"="+textAt(settings, name))

@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
 - deployment.yaml
+- service.yaml
 - serviceaccount.yaml
 labels:
 - pairs:

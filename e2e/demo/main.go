@@ -60,6 +60,7 @@ func run() error {
 	d := &demo{ctx: ctx, env: []string{"PATH=" + path, "HOME=" + plane.Dir, "KUBECONFIG=" + kubeconfig, "TRUEUP_LOG_LEVEL=warn", "NO_COLOR=" + os.Getenv("NO_COLOR")}}
 	d.scan(filepath.Join(plane.Dir, "git", "examples", "chart"))
 	d.tell("trueup --source "+git.URL+"/examples --path shop --override-manager node-fetch", plane.Dir)
+	d.sets(filepath.Join(plane.Dir, "git", "examples", "cluster"))
 	if d.err == nil {
 		fmt.Println("\n# Done. Removing the control plane.")
 	}
@@ -121,7 +122,11 @@ func (d *demo) tell(trueup, dir string) {
 	}
 	d.step("", 0, events)
 	d.step("", 0, `kubectl -n shop get deployment web -o 'jsonpath={.spec.template.spec.containers[0].image}{"\n"}'`)
-	d.step("How every set stands.", 0, "trueup status")
+}
+
+func (d *demo) sets(dir string) {
+	d.step("One file lists a chart and three apps, and one command deploys them in order.", 0, "trueup --source "+dir+" --sets prod.yaml --name prod --once")
+	d.step("How every set stands. No Pod runs here, so no Deployment is ready.", 0, "trueup status")
 }
 
 func serveExamples(dir string) (*httptest.Server, error) {

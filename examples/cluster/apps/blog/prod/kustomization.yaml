@@ -1,0 +1,5 @@
+resources:
+- ../base
+replicas:
+- name: blog
+  count: 3

@@ -1,0 +1,5 @@
+resources:
+- ../base
+replicas:
+- name: cart
+  count: 1
