@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -58,6 +59,39 @@ func TestPanicIsTheErrorOfItsSet(t *testing.T) {
 	eventually(t, "the report has the policy's crash", hasCrashed)
 	policyCrashes.Store(false)
 	w.await("ConfigMap/c", "data a", "x")
+}
+
+func TestPanicInOneOfManySetsSparesTheOthers(t *testing.T) {
+	s := newSetsWorld(t)
+	s.push(appsOf("cart c", "shop s"))
+	options := s.embedded(must(sources.New(sources.Options{URL: s.git.url}))(t))
+	options.Sets = reconcile.SetsOptions{File: "trueup.yaml", Resolve: func(keys map[string][]string) (reconcile.SetOptions, error) {
+		return reconcile.SetOptions{Options: reconcile.Options{Name: keys["name"][0], Path: keys["path"][0], Namespace: s.ns}}, nil
+	}}
+	options.Policy = drift.PolicyFunc(func(_ context.Context, d drift.Drift) (drift.Decision, error) {
+		if d.Set == "cart" {
+			panic("a bug in the policy")
+		}
+		return drift.Decision{}, nil
+	})
+	reconciler := must(reconcile.New(options))(t)
+	ended := make(chan error, 1)
+	go func() { ended <- reconciler.Run(t.Context()) }()
+	t.Cleanup(func() { check(t, <-ended) })
+	s.await("ConfigMap/c", "data a", "x")
+	s.await("ConfigMap/s", "data a", "x")
+
+	s.edit("kubectl-edit", "ConfigMap/c", `{data: {a: edited}}`)
+	eventually(t, "the set's report has the crash", func() bool {
+		return slices.ContainsFunc(reconciler.Reports(), func(r reconcile.Report) bool {
+			return r.Name == "cart" && strings.Contains(string(must(json.Marshal(r))(t)), "internal error")
+		})
+	})
+	s.git.commit(files{"apps/shop/s.yaml": configMap("s", "a: urgent")})
+	reconciler.Trigger()
+	s.await("ConfigMap/s", "data a", "urgent")
+	s.edit("kubectl-edit", "ConfigMap/s", `{data: {a: edited}}`)
+	s.await("ConfigMap/s", "data a", "urgent")
 }
 
 func TestUnreadableAgeKeyFileIsRefusedAtOnce(t *testing.T) {
