@@ -181,8 +181,101 @@ func TestBadListingRemovesNothing(t *testing.T) {
 	s.edit("node-fetch", "ConfigMap/b", `{data: {a: edited}}`)
 	s.await("ConfigMap/b", "data a", "x")
 	s.exist("ConfigMap/dropped")
+	s.awaitStatus("the group prod goes on with its last good sets file", "trueup.yaml:1")
 	s.push(appsOf("a a new"))
 	d.trigger()
 	s.awaitGone("ConfigMap/dropped")
 	s.awaitGone("ConfigMap/b")
+}
+
+func TestNothingIsPrunedThatMayHaveGoneWhereItCannotBeRead(t *testing.T) {
+	overlay := files{"apps/b/b.yaml": "", "apps/b/kustomization.yaml": "resources: [../../base"}
+	for name, c := range map[string]struct {
+		before, after files
+		says          string
+	}{
+		"the base of a broken overlay": {overlay, with(overlay, files{"base/one.yaml": configMap("one", "a: x")}), "fails to render: b"},
+		"a file that is emptied":       {nil, files{"apps/b/one.yaml": ""}, "apps/b/one.yaml is empty"},
+		"a set that renders nothing":   {nil, files{"apps/new/other.yaml": ""}, "fails to render: new"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSetsWorld(t)
+			s.push(with(appsOf("a a one", "b b"), c.before))
+			s.once()
+			s.once()
+			s.push(with(appsOf("a a", "b b"), c.after))
+			s.once().in("a", reconcile.Skipped, "ConfigMap/one").says(c.says)
+			s.exist("ConfigMap/one")
+		})
+	}
+}
+
+func TestGeneratedConfigStaysUntilWhatUsesItHasMoved(t *testing.T) {
+	s := newSetsWorld(t)
+	const generated = "settings-2456789bcd"
+	s.push(appsOf("a a user "+generated, "b b"))
+	d := s.daemon()
+	s.push(with(appsOf("a a", "b b user"), files{"apps/b/refused.yaml": service("refused", "ports: []")}))
+	d.trigger()
+	eventually(t, "the report says why it stays", func() bool { return strings.Contains(d.get("/report"), "may still use a generated") })
+	s.exist("ConfigMap/" + generated)
+	s.push(appsOf("a a", "b b user"))
+	d.trigger()
+	s.awaitGone("ConfigMap/" + generated)
+}
+
+func TestMoveBetweenSetsThatNameOneBranchDifferently(t *testing.T) {
+	s := newSetsWorld(t)
+	file := files{"trueup.yaml": setsFile("name: a, path: apps/a, ref: main, interval: 1s", "name: b, path: apps/b")}
+	s.push(with(appsOf("a a one", "b b"), file))
+	s.daemon()
+	s.await("ConfigMap/one", setLabel, "a")
+	uid := s.uidOf("ConfigMap/one")
+	s.push(with(appsOf("a a", "b b one"), file))
+	s.await("ConfigMap/one", setLabel, "b")
+	s.expect("ConfigMap/one", "metadata uid", uid)
+}
+
+func TestRenamedFolderGetsItsNewNamespace(t *testing.T) {
+	s := newSetsWorld(t)
+	named := func(name string) files {
+		return files{
+			"trueup.yaml":              setsFile(everyApp + ", namespace: '$NS-{name}', create-namespace: true"),
+			"apps/" + name + "/c.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: c, namespace: $NS}}",
+		}
+	}
+	s.push(named("old"))
+	s.once().exits(0)
+	uid := s.uidOf("ConfigMap/c")
+	s.push(named("new"))
+	s.once().exits(0)
+	s.expect("ConfigMap/c", setLabel, "new")
+	s.expect("ConfigMap/c", "metadata uid", uid)
+	s.expectGone("Secret/$NS-old/trueup-inventory-old")
+	s.settled()
+}
+
+func TestNewSetDoesNotPruneWhatAnAbandonedOneHas(t *testing.T) {
+	s := newSetsWorld(t)
+	s.push(appsOf("old one two three", "other other"))
+	s.once().exits(0)
+	s.push(appsOf("other other"))
+	s.once().exits(0)
+	s.push(appsOf("new one two", "other other"))
+	s.once().exits(0)
+	s.expect("ConfigMap/one", setLabel, "new")
+	s.expect("ConfigMap/three", setLabel, "old")
+}
+
+func TestPreviewShowsWhichSetsTheDaemonWillRemove(t *testing.T) {
+	s := newSetsWorld(t)
+	s.push(with(appsOf("gone gone", "kept kept", "x x", "y y"), files{"trueup.yaml": setsFile("name: kept, path: apps/kept, prune: false", everyApp)}))
+	s.daemon("--prune-sets").stop()
+	s.push(appsOf("x x", "y y"))
+	s.once("--dry-run").exits(1).in("gone", reconcile.Deleted, "ConfigMap/gone").says("its entry had prune: false")
+	s.once().exits(0)
+	s.exist("ConfigMap/gone")
+	s.once("--prune-sets").exits(0)
+	s.expectGone("ConfigMap/gone")
+	s.exist("ConfigMap/kept")
 }

@@ -217,6 +217,62 @@ func TestOneSetCannotHurtAnother(t *testing.T) {
 	d.stop()
 }
 
+func TestSetWhoseRenderingHangsHoldsUpNoOtherAndIsTriedAgain(t *testing.T) {
+	s := newSetsWorld(t)
+	charts := s.chartRepository("")
+	charts.publish(versionedChart("cache", "1.0.0", ""))
+	answers := make(chan struct{})
+	slow := s.serve(http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {
+		select {
+		case <-answers:
+			http.ServeFile(out, in, filepath.Join(charts.dir, in.URL.Path))
+		case <-in.Context().Done():
+		}
+	})).URL
+	file := files{"trueup.yaml": setsFile("name: app, path: apps/app, timeout: 10s", "name: shop, path: shop, timeout: 15s")}
+	s.push(with(with(appsOf("app app dropped"), file), under("shop", versionedChart("shop", "1.0.0", ""))))
+	d := s.daemon()
+	dependent := versionedChart("shop", "2.0.0", "dependencies: [{name: cache, version: 1.0.0, repository: '"+slow+"'}]")
+	s.push(with(with(appsOf("app app urgent"), file), under("shop", dependent)))
+	d.trigger()
+	s.await("ConfigMap/urgent", "data a", "x")
+	d.neverSays(`"level":"error"`)
+	d.awaitLog("the dependency cache: it cannot be fetched")
+	s.exist("ConfigMap/dropped")
+	close(answers)
+	d.trigger()
+	s.await("ConfigMap/shop", "data version", "2.0.0")
+	s.awaitGone("ConfigMap/dropped")
+}
+
+func TestSetStaysGuardedWhenItsEntryChangesAndItsValuesBreak(t *testing.T) {
+	s := newSetsWorld(t)
+	charts := s.chartRepository("")
+	charts.publish(versionedChart("cache", "1.0.0", ""))
+	entry := "name: cache, source: '" + charts.url + "', chart: cache, values: [values.yaml]"
+	s.push(files{"trueup.yaml": setsFile(entry), "values.yaml": "colour: blue"})
+	d := s.daemon()
+	s.await("ConfigMap/cache", "data colour", "blue")
+	s.quiet()
+	s.push(files{"trueup.yaml": setsFile(entry + ", timeout: 6m"), "values.yaml": "colour: ["})
+	d.trigger()
+	d.awaitLog("values.yaml:1")
+	s.edit("node-fetch", "ConfigMap/cache", `{data: {colour: edited}}`)
+	s.await("ConfigMap/cache", "data colour", "blue")
+}
+
+func TestSetDeployedFromACheckoutIsGuardedThoughItsNextCommitIsBroken(t *testing.T) {
+	s := newSetsWorld(t)
+	s.push(appsOf("app app"))
+	checkout := filepath.Join(t.TempDir(), "checkout")
+	s.git.run("clone", "--quiet", ".", checkout)
+	s.start(binary, "--source", checkout, "--sets=trueup.yaml", "--name=prod", "--override-manager=node-fetch", "--once").exits(0)
+	s.git.commit(files{"apps/app/app.yaml": "a: ["})
+	s.launch().awaitLog("app.yaml:1")
+	s.edit("node-fetch", "ConfigMap/app", `{data: {a: edited}}`)
+	s.await("ConfigMap/app", "data a", "x")
+}
+
 func TestCredentialsGoOnlyToTheirHost(t *testing.T) {
 	s := newSetsWorld(t)
 	private, public := s.chartRepository("s3cret"), s.chartRepository("")

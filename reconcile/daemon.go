@@ -157,7 +157,9 @@ func (d *daemon) remove(member owner.Set) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if s := d.services[name]; s != nil && s.set.Owner == member {
-		s.set.Log.Info("no longer guarded")
+		if s.set.Sibling == nil { // A set of a group may only have a new entry. If it has left, its report says so.
+			s.set.Log.Info("no longer guarded")
+		}
 		delete(d.services, name)
 		s.stop()
 		d.statusDue.Raise()

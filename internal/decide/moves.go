@@ -15,7 +15,8 @@ type Sibling struct {
 	Name string
 	// Wants has the objects of its rendering. It is nil if the set fails to render, and empty if it has left the group.
 	Wants map[object.ID]bool
-	// Mark stands for its name and inputs. Unchanged is set if it was deployed in full with just these inputs.
+	// Mark stands for its name and inputs if it fails to render or renders nothing, and is "" otherwise.
+	// Unchanged is set if it was deployed in full with just these inputs.
 	Mark      string
 	Unchanged bool
 	// InStep is set if whoever deploys it is known to have seen the same commit.
@@ -79,7 +80,7 @@ func Give(dropped []object.ID, siblings []Sibling, despite []string) Whereabouts
 	}
 	var unknown []string
 	for _, sibling := range siblings {
-		if sibling.Wants == nil && !sibling.Unchanged && !slices.Contains(despite, sibling.Mark) {
+		if sibling.Mark != "" && !sibling.Unchanged && !slices.Contains(despite, sibling.Mark) {
 			unknown = append(unknown, sibling.Name)
 		}
 		fewer, more := isDropped, sibling.Wants
@@ -93,6 +94,10 @@ func Give(dropped []object.ID, siblings []Sibling, despite []string) Whereabouts
 		}
 	}
 	found.Awaited = slices.Compact(slices.Sorted(maps.Values(found.Moving)))
+	mayBeInUse := func(id object.ID) bool { _, generated := object.Stem(id); return generated && found.Moving[id] == "" }
+	if len(found.Moving) > 0 && slices.ContainsFunc(dropped, mayBeInUse) {
+		found.Doubt = "not pruned until the objects that move have been applied, as they may still use a generated ConfigMap or Secret"
+	}
 	if len(unknown) > 0 && len(found.Moving) < len(dropped) {
 		found.Doubt = "not pruned, as it may have moved to a set that has changed and fails to render: " + object.Few(unknown)
 		found.Awaited = append(found.Awaited, unknown...)

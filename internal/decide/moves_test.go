@@ -39,6 +39,7 @@ func TestGive(t *testing.T) {
 	}{
 		"nobody wants it":                       {siblings: []Sibling{{Name: "b", Wants: wantsOthers}}},
 		"another wants it":                      {siblings: []Sibling{{Name: "b", Wants: wantsIt}, {Name: "c"}}, moves: true},
+		"another has changed and is empty":      {siblings: []Sibling{{Name: "b", Mark: "new", Wants: map[object.ID]bool{}}}, doubt: true},
 		"another has changed and is broken":     {siblings: []Sibling{{Name: "b", Mark: "new"}}, doubt: true},
 		"another fails with what it deployed":   {siblings: []Sibling{{Name: "b", Mark: "new", Unchanged: true}}},
 		"another was broken before it was gone": {siblings: []Sibling{{Name: "b", Mark: "old"}}},

@@ -133,8 +133,8 @@ func (s *Source) fetch(ctx context.Context, into *rendering, within, earlier str
 		return nil
 	})
 	switch {
-	case err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return fmt.Errorf("%w (after --timeout %s)", err, s.Timeout)
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return fmt.Errorf("%w (after --timeout %s)", cmp.Or(err, next.err, ctx.Err()), s.Timeout)
 	case err != nil:
 		return err
 	case ctx.Err() != nil:

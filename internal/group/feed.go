@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -30,6 +32,8 @@ type feed struct {
 	due   owner.Signal
 	stop  context.CancelFunc
 
+	// interval is the shortest that one of its sets asks for.
+	interval time.Duration
 	// latest is nil until a fetch has succeeded, and fault is that of the last one.
 	latest *revision
 	fault  error
@@ -46,6 +50,7 @@ type revision struct {
 	name string
 	// serial differs between two fetches, even of one revision.
 	serial               int64
+	fetchedAt            time.Time
 	files                *tree.Files
 	address, dir, commit string
 	submodules           []string
@@ -127,7 +132,7 @@ func (f *feed) open(ctx context.Context, request tree.Request) (opened *revision
 	if err != nil || files == nil {
 		return nil, err
 	}
-	opened = &revision{name: name, serial: serials.Add(1), files: files}
+	opened = &revision{name: name, serial: serials.Add(1), fetchedAt: time.Now(), files: files}
 	if source, ok := f.source.(desired.Locator); ok {
 		opened.address, opened.dir, opened.commit = source.Locate(name)
 	}
@@ -166,12 +171,29 @@ func (g *Group) feedOf(s *slot) *feed {
 	}
 	if g.feeds[s.feedKey] == nil {
 		f := newFeed(nil, g.ScratchDir)
+		f.interval = s.Settings.Interval
 		g.feeds[s.feedKey] = f
 		ctx, stop := context.WithCancel(g.life)
 		f.stop = stop
 		g.background.Go(func() { g.follow(ctx, f, s) })
 	}
 	return g.feeds[s.feedKey]
+}
+
+// pollLagging asks for a fetch of each other feed of the same repository that may lack the latest commit of f, and
+// reports whether there is one. Two entries may name one branch in different ways. The caller holds mu.
+func (g *Group) pollLagging(f *feed) (lags bool) {
+	if !g.isDaemon() || f.latest == nil || f.latest.commit == "" {
+		return false
+	}
+	for _, other := range slices.AppendSeq([]*feed{g.main}, maps.Values(g.feeds)) {
+		at := other.latest
+		if at != nil && at.address == f.latest.address && at.commit != f.latest.commit && other.polledAt.Before(f.latest.fetchedAt) {
+			other.due.Raise()
+			lags = true
+		}
+	}
+	return lags
 }
 
 // follow polls the source of the set s, and of any other with the same, until ctx ends.
@@ -192,7 +214,10 @@ func (g *Group) follow(ctx context.Context, f *feed, s *slot) {
 		if first {
 			close(f.tried)
 		}
-		retry = g.awaitPoll(ctx, f, s.Settings.Interval, retry, err)
+		g.mu.Lock()
+		interval := f.interval
+		g.mu.Unlock()
+		retry = g.awaitPoll(ctx, f, interval, retry, err)
 	}
 	_ = f.takeTurn(context.Background()) // A set that has just left may still be at it.
 	defer f.endTurn()

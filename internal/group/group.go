@@ -69,6 +69,8 @@ type Group struct {
 	// unsaved says that the record may have to change, and saving admits one write of it at a time.
 	unsaved owner.Signal
 	saving  sync.Mutex
+	// probeTurns has a token for each probe that renders.
+	probeTurns chan struct{}
 	// asked is set from a call of Poll until the poll begins.
 	asked atomic.Bool
 	// unsavable is set while the last write has failed.
@@ -102,7 +104,7 @@ func New(config Config) *Group {
 		Config: config, store: record.Store{Cluster: config.Engine.Cluster, Namespace: config.Namespace, Name: config.Name},
 		main: newFeed(config.Source, config.ScratchDir), unsaved: owner.NewSignal(), said: map[string]record.Set{}, pending: map[string]*record.Set{},
 		members: map[string]*member{}, leavers: map[string]*leaver{}, feeds: map[string]*feed{},
-		waiters: map[string]map[*sibling]bool{}, mayImpersonate: map[string]bool{},
+		waiters: map[string]map[*sibling]bool{}, mayImpersonate: map[string]bool{}, probeTurns: make(chan struct{}, parallelProbes),
 	}
 }
 
@@ -117,6 +119,9 @@ func (g *Group) picks(name string) bool {
 }
 
 func (g *Group) isDaemon() bool { return g.heads != nil }
+
+// afterPoll is what a set awaits in place of a name, to be woken once any source has been fetched.
+const afterPoll = ""
 
 // await has a set woken when the one of this name changes. The caller holds mu.
 func (g *Group) await(s *sibling, name string) {

@@ -17,7 +17,6 @@ import (
 // leaver is a set that has left the file.
 type leaver struct {
 	*sibling
-	// name has the namespace too, if the file has a set of the same name in another.
 	name string
 	// gone is set once it has no inventory.
 	gone bool
@@ -30,7 +29,7 @@ var (
 )
 
 // keysOfRemoval are those that the record keeps of a set's entry.
-var keysOfRemoval = []string{"as", "field-manager", "orphan", "max-prune", "dry-run", "timeout", setsfile.DependsOnKey}
+var keysOfRemoval = []string{"as", "field-manager", "prune", "orphan", "max-prune", "dry-run", "timeout", setsfile.DependsOnKey}
 
 func (g *Group) newLeaver(ctx context.Context, set record.Set, v *view) (*leaver, error) {
 	keys := setsfile.Keys{"name": {set.Name}, "namespace": {set.Namespace}, "prune": {"true"}}
@@ -49,11 +48,15 @@ func (g *Group) newLeaver(ctx context.Context, set record.Set, v *view) (*leaver
 		return nil, err
 	}
 	base.busy = false
-	l := &leaver{sibling: base, name: set.Name}
+	return &leaver{sibling: base, name: v.nameOfLeaver(set)}, nil
+}
+
+// nameOfLeaver has the namespace too, if the file has a set of the same name in another.
+func (v *view) nameOfLeaver(set record.Set) string {
 	if v.byName[set.Name] != nil {
-		l.name = s.key
+		return record.Key(set.Namespace, set.Name)
 	}
-	return l, nil
+	return set.Name
 }
 
 // Identity implements owner.Owner.
@@ -76,7 +79,7 @@ func (l *leaver) Current(ctx context.Context) (owner.Offer, error) {
 	if err := stored.Refresh(ctx); err != nil || stored.Head() == nil {
 		return idle, err
 	}
-	outlooks := g.survey(ctx, v)
+	outlooks := l.survey(ctx, v)
 	if i := slices.IndexFunc(outlooks, func(o *outlook) bool { return o.renames == l.slot.key }); i >= 0 && heir == "" {
 		heir = v.entries[i].key
 	}
@@ -144,8 +147,10 @@ func (g *Group) whyKept(l *leaver, v *view, outlooks []*outlook) (why string, fa
 	leaving, before := g.countLeavers(v, outlooks)
 	_, isNeeded := v.needed[l.slot.name]
 	switch {
-	case !g.PruneSets:
+	case !g.PruneSets && (!g.DryRun || !g.onRecord(l.slot.key).Removable): // A preview shows what the daemon will do.
 		return "put it back, or pass --prune-sets to delete them", nil
+	case !l.slot.Settings.Prune:
+		return "its entry had prune: false; to have it deleted, put it back with prune: true, and then take it out", nil
 	case v.fault != nil:
 		return "no set is removed while the file cannot be read", nil
 	case len(v.unmatched) > 0 || len(v.byName) < len(v.entries):

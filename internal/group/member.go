@@ -1,12 +1,12 @@
 package group
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/owner"
 )
@@ -19,8 +19,13 @@ type member struct {
 	// blockedBy is the set that its last offer waited for, or "". blockedSince is when it began to.
 	blockedBy    string
 	blockedSince time.Time
-	// left is what the inventory had in force when the last pass ended. It is nil during a pass.
+	// left is what the last pass found or put in force. It is nil during a pass.
 	left *inventory.Identity
+	// found is what the inventory had when the pass began, and offered what the pass is to deploy. Only its passes use them.
+	found   inventory.Identity
+	offered *desired.Snapshot
+	// inForce is the last snapshot that was put in force, even under an earlier entry of the set. It may be nil.
+	inForce *desired.Snapshot
 	// overtakenAt is when the inventory was first seen to have something else, or zero.
 	overtakenAt time.Time
 	// renames is the key of the set whose inventory it has inherited, or "". Only its passes use it.
@@ -41,14 +46,18 @@ func (g *Group) newMember(ctx context.Context, s *slot) (*member, error) {
 // Current offers the newest revision once the sets that this one depends on are ready.
 func (m *member) Current(ctx context.Context) (offer owner.Offer, err error) {
 	g := m.group
-	if !m.beginPass() {
-		return owner.Offer{Idle: true, Waiting: "its source, as another run has deployed it"}, nil
+	overtaken := owner.Offer{Idle: true, Waiting: "its source, as another run has deployed it"}
+	if !m.mayGoOn() {
+		return overtaken, nil
 	}
 	patience := firstFetchTime
 	if !g.isDaemon() {
 		patience = g.Timeout
 	}
 	offer, seen, err := m.fetch(ctx, patience)
+	if !m.beginPass() { // The inventory may have been read just now.
+		return overtaken, nil
+	}
 	blockedBy := ""
 	defer func() { m.publish(seen, blockedBy) }()
 	switch {
@@ -77,11 +86,23 @@ func (m *member) Current(ctx context.Context) (offer owner.Offer, err error) {
 		seen.renames, offer.Fault = m.inherit(ctx)
 	}
 	offer = m.Render(ctx, offer)
+	m.offered = offer.Snapshot
 	seen.take(offer, nil)
 	if m.warning != "" {
 		offer.Warnings = append(offer.Warnings, m.warning)
 	}
 	return offer, nil
+}
+
+// Revisit implements owner.Deployer. The entry and its values files may have changed since the revision was rendered.
+func (m *member) Revisit(ctx context.Context, revision string) (*desired.Snapshot, error) {
+	m.group.mu.Lock()
+	kept := m.inForce
+	m.group.mu.Unlock()
+	if stored := m.Inventory().Revisions(); revision == stored.Revision && kept.IsInForce(stored) {
+		return kept, nil
+	}
+	return m.Set.Revisit(ctx, revision)
 }
 
 // hasWork reports whether the inputs are others than those that were last deployed in full.
@@ -115,7 +136,7 @@ func (m *member) publish(seen *outlook, blockedBy string) {
 // NotePass implements owner.Sibling.
 func (m *member) NotePass(outcome owner.Outcome) {
 	m.change(func() {
-		m.left = cmp.Or(m.left, new(m.Inventory().Revisions().Identity))
+		m.endPass()
 		m.outcome = outcome
 		m.deployed = nil
 		if outcome.Deployed {

@@ -2,18 +2,14 @@ package group
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"slices"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/owner"
-	"github.com/trueup-gitops/trueup/internal/pace"
 	"github.com/trueup-gitops/trueup/internal/tree"
 )
 
@@ -33,6 +29,7 @@ type outlook struct {
 	rendered bool
 	wants    map[object.ID]bool
 	fault    error
+	damage   []object.Damage
 	// renames is the key of the set whose place this one is to take, or "".
 	renames string
 }
@@ -48,6 +45,7 @@ func (o *outlook) take(offer owner.Offer, err error) {
 		}
 		return
 	}
+	o.damage = snap.Damage
 	o.wants = make(map[object.ID]bool, len(snap.Manifests))
 	for _, m := range slices.Concat(snap.Manifests, snap.Unverified.Objects) {
 		o.wants[m.ID] = true
@@ -56,6 +54,9 @@ func (o *outlook) take(offer owner.Offer, err error) {
 		o.wants[id] = true
 	}
 }
+
+// hasFailed also holds for a rendering that is refused for being empty, as its files may be damaged.
+func (o *outlook) hasFailed() bool { return o.wants == nil || errors.Is(o.fault, desired.ErrEmpty) }
 
 func (o *outlook) mark(name string) string {
 	return object.Digest([]string{name, o.entry, o.files})[:12]
@@ -78,92 +79,15 @@ func (g *Group) isFresh(o *outlook, s *slot) bool {
 	return !o.stale
 }
 
-// failureLife is how long the failure of a probe is believed, as it may be the cluster's.
-const failureLife = 30 * time.Second
-
-// knownOutlook returns nil if the set has to be probed.
-func (g *Group) knownOutlook(s *slot) *outlook {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if m := s.member; m != nil && g.isFresh(m.outlook, s) && m.outlook.rendered {
-		s.probed = nil
-		return m.outlook
-	}
-	if g.isFresh(s.probed, s) && (s.probed.fault == nil || time.Since(s.probed.made) < failureLife) {
-		return s.probed
-	}
-	return nil
-}
-
-// outlookOf returns what a set wants now, whichever process deploys it.
-func (g *Group) outlookOf(ctx context.Context, e *entry) *outlook {
-	if e.listed.Fault != nil {
-		return &outlook{entry: e.digest, fault: e.listed.Fault}
-	}
-	if known := g.knownOutlook(e.slot); known != nil {
-		return known
-	}
-	e.probing.Lock()
-	defer e.probing.Unlock()
-	if known := g.knownOutlook(e.slot); known != nil {
-		return known
-	}
-	probed := g.probe(ctx, e.slot)
-	if ctx.Err() == nil {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		e.probed = probed
-	}
-	return probed
-}
-
-// probe renders a set as its own pass would, and writes nothing.
-func (g *Group) probe(ctx context.Context, s *slot) (seen *outlook) {
-	seen = &outlook{}
-	crash := pace.Catch(func() {
-		r, err := g.newReader(ctx, s, true)
-		var offer owner.Offer
-		if err == nil {
-			offer, seen, err = r.fetch(ctx, firstFetchTime)
-		}
-		if err == nil && offer.Fault == nil {
-			offer, seen.renames = r.renderAsRenamed(ctx, offer)
-		}
-		seen.take(offer, err)
-	})
-	if crash != nil {
-		seen.take(owner.Offer{}, crash)
-	}
-	return seen
-}
-
-// parallelProbes leaves most of the machine to the sets that deploy.
-const parallelProbes = 8
-
-// survey returns the outlook of each entry of a view.
-func (g *Group) survey(ctx context.Context, v *view) []*outlook {
-	outlooks := make([]*outlook, len(v.entries))
-	var probes errgroup.Group
-	probes.SetLimit(parallelProbes)
-	for i, e := range v.entries {
-		if outlooks[i] = g.knownOutlook(e.slot); outlooks[i] == nil {
-			probes.Go(func() error {
-				outlooks[i] = g.outlookOf(ctx, e)
-				return nil
-			})
-		}
-	}
-	_ = probes.Wait() // An outlook has its own fault.
-	return outlooks
-}
-
 // asSibling returns a set as the decisions know it. The caller holds mu.
 func (g *Group) asSibling(e *entry, o *outlook) decide.Sibling {
 	stored := g.onRecord(e.key)
 	s := decide.Sibling{Name: e.name, Wants: o.wants, InStep: e.member != nil || stored.Seen == g.view.commit}
-	if o.wants == nil {
+	if o.hasFailed() {
+		// A failed rendering has asked for other files than the one that another process has deployed.
+		isDeployedElsewhere := e.member == nil && stored.Current == g.view.commit
 		s.Mark = o.mark(e.name)
-		s.Unchanged = stored.Entry == o.entry && stored.Entry != "" && (o.files == "" || stored.Files == o.files)
+		s.Unchanged = stored.Entry == o.entry && stored.Entry != "" && (o.files == "" || stored.Files == o.files || isDeployedElsewhere)
 	}
 	return s
 }

@@ -96,7 +96,9 @@ func (r *reader) fetch(ctx context.Context, patience time.Duration) (owner.Offer
 		return offer, seen, err
 	}
 	if offer.Fault != nil && r.files == "" && r.reads != nil {
-		r.reads.AddTree(r.at.files, r.source.Render.Start())
+		for _, name := range render.Reach(r.at.files.View(nil), r.source.Render.Start()) {
+			r.reads.AddTree(r.at.files, name)
+		}
 	}
 	if errors.Is(offer.Fault, render.ErrUnfetched) {
 		r.at.damaged.Store(true)
@@ -105,6 +107,9 @@ func (r *reader) fetch(ctx context.Context, patience time.Duration) (owner.Offer
 		r.files = r.reads.Digest(r.at.files)
 	}
 	seen.reads, seen.files, seen.serial = r.reads, r.files, r.at.serial
+	if offer.Revision == "" { // The source gave up, so what it has is still from other files.
+		r.reads, r.files = nil, ""
+	}
 	return offer, seen, err
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"time"
 
 	"github.com/trueup-gitops/trueup/internal/group/record"
 	"github.com/trueup-gitops/trueup/internal/owner"
@@ -101,6 +102,9 @@ func (g *Group) adopt(ctx context.Context, next *view, fetched *revision, roster
 	}
 	for _, e := range next.entries {
 		if m := members[e.key]; m != nil && g.members[e.key] != m {
+			if former := g.members[e.key]; former != nil {
+				m.inForce = former.inForce
+			}
 			e.member = m
 			come = append(come, m)
 		}
@@ -150,7 +154,7 @@ func (g *Group) setsOf(ctx context.Context, v *view) (members map[string]*member
 	for key, set := range v.left {
 		switch {
 		case !g.picks(set.Name):
-		case known[key] != nil:
+		case known[key] != nil && known[key].name == v.nameOfLeaver(set):
 			leavers[key] = known[key]
 		default:
 			if leavers[key], err = g.newLeaver(ctx, set, v); err != nil {
@@ -163,18 +167,26 @@ func (g *Group) setsOf(ctx context.Context, v *view) (members map[string]*member
 
 // keepFeedsOf starts the feeds of the members, and stops those that no set has any more. The caller holds mu.
 func (g *Group) keepFeedsOf(v *view) {
-	used := map[string]bool{}
+	intervals := map[string]time.Duration{}
 	for _, e := range v.byName {
-		used[e.feedKey] = true
+		if shortest, used := intervals[e.feedKey]; !used || e.Settings.Interval < shortest {
+			intervals[e.feedKey] = e.Settings.Interval
+		}
 		if e.member != nil {
 			g.feedOf(e.slot)
 		}
 	}
 	for key, f := range g.feeds {
-		if !used[key] {
+		interval, used := intervals[key]
+		if !used {
 			f.stop()
 			delete(g.feeds, key)
+			continue
 		}
+		if interval < f.interval {
+			f.due.Raise()
+		}
+		f.interval = interval
 	}
 }
 

@@ -10,6 +10,8 @@ import (
 	"path"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/group/record"
 	"github.com/trueup-gitops/trueup/internal/inventory"
@@ -34,33 +36,33 @@ type formers struct {
 	byObject map[object.ID]*former
 	// byChart has those of a namespace and chart, written as a key.
 	byChart map[string][]*former
-	fault   error
 }
 
-// formersOf reads the inventories of the sets that have left, once for each view.
-func (g *Group) formersOf(v *view) formers {
-	v.readFormers.Do(func() {
-		ctx, cancel := context.WithTimeout(g.life, g.Timeout)
-		defer cancel()
-		found := formers{byObject: map[object.ID]*former{}, byChart: map[string][]*former{}}
-		for _, key := range slices.Sorted(maps.Keys(v.left)) {
-			f := &former{Set: v.left[key], key: key}
-			stored := secrets.Open(g.Engine.Cluster, f.Namespace, f.Name, true)
-			if err := stored.Refresh(ctx); err != nil {
-				found.fault = fmt.Errorf("cannot tell whether it takes the place of the set %s, which has left the file: %w", f.Name, err)
-			}
-			f.origin = stored.Revisions().Origin
-			for _, r := range list.Where(stored.All(), func(r inventory.Record) bool { return !r.Hook && r.ID != object.NamespaceID(f.Namespace) }) {
-				f.objects = append(f.objects, r.ID)
-				found.byObject[r.ID] = f
-			}
-			if chart := record.Key(f.Namespace, f.origin.Chart); f.origin.Chart != "" {
-				found.byChart[chart] = append(found.byChart[chart], f)
-			}
+// formersOf reads the inventories of the sets that have left, until that has succeeded once for the view.
+func (g *Group) formersOf(ctx context.Context, v *view) (*formers, error) {
+	v.readingFormers.Lock()
+	defer v.readingFormers.Unlock()
+	if v.formers != nil {
+		return v.formers, nil
+	}
+	found := &formers{byObject: map[object.ID]*former{}, byChart: map[string][]*former{}}
+	for _, key := range slices.Sorted(maps.Keys(v.left)) {
+		f := &former{Set: v.left[key], key: key}
+		stored := secrets.Open(g.Engine.Cluster, f.Namespace, f.Name, true)
+		if err := stored.Refresh(ctx); err != nil {
+			return nil, fmt.Errorf("cannot tell whether it takes the place of the set %s, which has left the file: %w", f.Name, err)
 		}
-		v.formers = found
-	})
-	return v.formers
+		f.origin = stored.Revisions().Origin
+		for _, r := range list.Where(stored.All(), func(r inventory.Record) bool { return !r.Hook && r.ID != object.NamespaceID(f.Namespace) }) {
+			f.objects = append(f.objects, r.ID)
+			found.byObject[r.ID] = f
+		}
+		if chart := record.Key(f.Namespace, f.origin.Chart); f.origin.Chart != "" {
+			found.byChart[chart] = append(found.byChart[chart], f)
+		}
+	}
+	v.formers = found
+	return found, nil
 }
 
 // mayBeRenamed reports whether the set is new, and some set has left that no other has replaced.
@@ -68,7 +70,7 @@ func (r *reader) mayBeRenamed() (*view, bool) {
 	g := r.group
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if r.Inventory().Head() != nil || g.view.fault != nil {
+	if r.Inventory().Head() != nil {
 		return nil, false
 	}
 	for key := range g.view.left {
@@ -91,15 +93,15 @@ func (r *reader) renderAsRenamed(ctx context.Context, offer owner.Offer) (_ owne
 	if !may {
 		return r.Render(ctx, offer), ""
 	}
-	known := r.group.formersOf(v)
+	known, err := r.group.formersOf(ctx, v)
+	if err != nil { // It would be installed afresh, with its hooks and new passwords.
+		offer.Fault = err
+		return offer, ""
+	}
 	_, origin := r.source.Fetched()
 	if origin.Chart == "" {
 		offer = r.Render(ctx, offer)
-		return offer, r.formerOfFolder(offer.Snapshot, known)
-	}
-	if known.fault != nil { // The chart would be installed afresh, with new passwords.
-		offer.Fault = known.fault
-		return offer, ""
+		return offer, r.formerOfFolder(v, offer.Snapshot, known)
 	}
 	f := r.formerOfChart(v, known.byChart[record.Key(r.slot.Settings.Namespace, origin.Chart)], origin.ReleaseName)
 	if f == nil {
@@ -118,8 +120,9 @@ func (r *reader) renderAsRenamed(ctx context.Context, offer owner.Offer) (_ owne
 	return offer, f.key
 }
 
-// formerOfFolder returns the key of a set most of whose objects the rendering has, or "". snap may be nil.
-func (r *reader) formerOfFolder(snap *desired.Snapshot, known formers) string {
+// formerOfFolder returns the key of a set most of whose objects the rendering has, or "". One that left
+// earlier counts only if it has them all, as the rest would be pruned. snap may be nil.
+func (r *reader) formerOfFolder(v *view, snap *desired.Snapshot, known *formers) string {
 	if snap == nil {
 		return ""
 	}
@@ -129,7 +132,7 @@ func (r *reader) formerOfFolder(snap *desired.Snapshot, known formers) string {
 	for _, m := range snap.Manifests {
 		if f := known.byObject[m.ID]; f != nil && r.mayReplace(f.key) {
 			shared[f]++
-			if 2*shared[f] > len(f.objects) {
+			if shared[f] == len(f.objects) || (2*shared[f] > len(f.objects) && r.cameAsItLeft(v, f)) {
 				return f.key
 			}
 		}
@@ -142,20 +145,24 @@ func (r *reader) formerOfChart(v *view, candidates []*former, releaseName string
 	g := r.group
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	came := cmp.Or(g.onRecord(r.slot.key).Since, v.commit)
 	for _, f := range list.Where(candidates, func(f *former) bool { return r.mayReplace(f.key) }) {
-		left := v.commit
-		if stored := g.onRecord(f.key); stored.Abandoned {
-			left = stored.Since
-		}
 		isKept := slices.ContainsFunc(v.entries, func(e *entry) bool { return e.keys.One("release-name") == f.origin.ReleaseName })
 		if f.origin.ReleaseName == releaseName {
 			return f
-		} else if left == came && !isKept {
+		} else if r.cameAsItLeft(v, f) && !isKept {
 			found = f
 		}
 	}
 	return found
+}
+
+// cameAsItLeft reports whether one commit has brought this set and taken f out. The caller holds mu.
+func (r *reader) cameAsItLeft(v *view, f *former) bool {
+	left := v.commit
+	if stored := r.group.onRecord(f.key); stored.Abandoned {
+		left = stored.Since
+	}
+	return left == cmp.Or(r.group.onRecord(r.slot.key).Since, v.commit)
 }
 
 // takeOver gives the set the inventory and the generated values of the one with this key. It reads them with the set's own
@@ -187,7 +194,10 @@ func (r *reader) takeOver(ctx context.Context, key string, inMemory bool) error 
 		return err
 	}
 	r.Inventory().Inherit(stored)
-	return r.Inventory().Save(ctx)
+	if err := r.Inventory().Save(ctx); !apierrors.IsNotFound(err) {
+		return err
+	}
+	return nil // The pass creates the namespace and then stores the inventory, or says what is missing.
 }
 
 // inherit carries a rename out, before the set's first rendering. It returns the key of the former set, or "".

@@ -33,6 +33,7 @@ func (g *Group) notePoll(f *feed, began time.Time, err error) {
 		return
 	}
 	f.polledAt = began
+	g.wakeWaitersOf(afterPoll)
 	for _, m := range g.members {
 		if !m.isOvertaken() && !m.overtakenAt.IsZero() {
 			m.requestPass()
@@ -40,13 +41,32 @@ func (g *Group) notePoll(f *feed, began time.Time, err error) {
 	}
 }
 
-// beginPass reports whether the set may go on with the files that the group has.
-func (m *member) beginPass() bool {
+// mayGoOn reports whether the set may go on with the files that the group has.
+func (m *member) mayGoOn() bool {
 	m.group.mu.Lock()
 	defer m.group.mu.Unlock()
-	if m.group.isDaemon() && m.isOvertaken() {
+	return !m.group.isDaemon() || !m.isOvertaken()
+}
+
+// beginPass is mayGoOn for a set that is about to write.
+func (m *member) beginPass() bool {
+	if !m.mayGoOn() {
 		return false
 	}
+	m.group.mu.Lock()
+	defer m.group.mu.Unlock()
 	m.left = nil
+	m.found = m.Inventory().Revisions().Identity
 	return true
+}
+
+// endPass does not take for its own what another run has deployed during the pass. The caller holds mu.
+func (m *member) endPass() {
+	switch stored := m.Inventory().Revisions(); {
+	case m.left != nil:
+	case m.offered.IsInForce(stored):
+		m.left, m.inForce = new(stored.Identity), m.offered
+	default:
+		m.left = new(m.found)
+	}
 }

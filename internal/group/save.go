@@ -112,7 +112,9 @@ func (g *Group) save(ctx context.Context) error {
 	}
 	err := g.update(ctx, func(r *record.Record) {
 		if v.fault == nil {
-			r.File, r.Revision = string(v.file), v.revision
+			r.File, r.Revision, r.Fault = string(v.file), v.revision, ""
+		} else {
+			r.Fault = redact.Shorten(v.fault.Error(), maxWaiting)
 		}
 		for key, set := range news {
 			if set == nil {
@@ -176,7 +178,7 @@ func (g *Group) brokenMarks() (marks []string) {
 
 // isBroken is called with mu held.
 func (m *member) isBroken() bool {
-	return m.group.isFresh(m.outlook, m.slot) && m.outlook.rendered && m.outlook.wants == nil
+	return m.group.isFresh(m.outlook, m.slot) && m.outlook.rendered && m.outlook.hasFailed()
 }
 
 // standing returns what the record is to say of the set. The caller holds mu.
@@ -187,6 +189,9 @@ func (m *member) standing(broken []string) record.Set {
 		set = record.Set{Name: s.name, Namespace: s.Settings.Namespace, Since: g.view.commit}
 	}
 	set.OwnSource = s.From != nil
+	if g.isDaemon() {
+		set.Removable = g.PruneSets
+	}
 	set.Keys = maps.Clone(s.keys)
 	maps.DeleteFunc(set.Keys, func(key string, _ []string) bool { return !slices.Contains(keysOfRemoval, key) })
 	if !g.isFresh(m.outlook, s) || (m.busy && m.outcome.Waiting == "") {
@@ -204,7 +209,7 @@ func (m *member) standing(broken []string) record.Set {
 	case m.isCurrent():
 		set.Current, set.Entry, set.Files = g.view.commit, m.outlook.entry, m.outlook.files
 	case m.outcome.Fault != "":
-		set.Waiting = redact.Shorten("it has failed at "+m.outcome.Fault, maxWaiting)
+		set.Waiting = "it has failed (" + redact.Shorten(m.outcome.Fault, maxWaiting) + "); the log has the whole error"
 	case m.blockedBy != "" || errors.Is(m.outlook.fault, errFetching):
 		set.Waiting = redact.Shorten("it waits for "+m.outcome.Waiting, maxWaiting)
 	}

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"sync"
@@ -109,7 +110,8 @@ func (s *sibling) Whereabouts(ctx context.Context, dropped []object.ID) decide.W
 	g.mu.Lock()
 	v := g.view
 	g.mu.Unlock()
-	outlooks := g.survey(ctx, v)
+	outlooks := s.survey(ctx, v)
+	damaged := s.damagedCopies(dropped, v, outlooks)
 
 	g.mu.Lock()
 	siblings := make([]decide.Sibling, len(v.entries))
@@ -123,10 +125,16 @@ func (s *sibling) Whereabouts(ctx context.Context, dropped []object.ID) decide.W
 	switch {
 	case v.fault != nil:
 		found.Doubt = "not pruned while the sets file cannot be read, as it may have moved to another set"
-		g.await(s, "")
+		g.await(s, afterPoll)
 	case v != g.view:
 		found.Doubt = "not pruned yet, as a newer commit has come"
 		s.requestPass()
+	case g.pollLagging(cmp.Or(s.feed, g.main)):
+		found.Doubt = "not pruned yet, as other sets of the same repository have yet to fetch this commit"
+		g.await(s, afterPoll)
+	case damaged != "":
+		found.Doubt = "not pruned, as it may have moved to another set, where " + damaged
+		g.await(s, afterPoll)
 	}
 	g.mu.Unlock()
 
@@ -134,7 +142,29 @@ func (s *sibling) Whereabouts(ctx context.Context, dropped []object.ID) decide.W
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	s.moving = moving
+	if found.Doubt != "" && len(moving) < len(found.Moving) && !s.slot.Settings.DryRun {
+		s.requestPass() // The doubt may have ended with the move.
+	}
 	return found
+}
+
+// damagedCopies describes a file of another set that has no manifests, and has the name of one that a dropped object
+// was in. It returns "" if there is none.
+func (s *sibling) damagedCopies(dropped []object.ID, v *view, outlooks []*outlook) string {
+	fileNames := map[string]bool{}
+	for _, id := range dropped {
+		if r, _ := s.Inventory().Get(id); r.File != "" {
+			fileNames[path.Base(r.File)] = true
+		}
+	}
+	for i, o := range outlooks {
+		for _, damage := range o.damage {
+			if v.entries[i].key != s.slot.key && fileNames[path.Base(damage.Name)] {
+				return damage.Name + " " + damage.Why
+			}
+		}
+	}
+	return ""
 }
 
 // forgetApplied drops the records of the objects that are gone or have another set's labels, and returns the others.

@@ -34,8 +34,8 @@ type view struct {
 	// later may be from a newer commit.
 	left map[string]record.Set
 	// formers has what is known of them, once somebody has asked.
-	formers     formers
-	readFormers sync.Once
+	formers        *formers
+	readingFormers sync.Mutex
 }
 
 // entry is one set at one revision.
@@ -64,9 +64,9 @@ type slot struct {
 
 	// member is nil unless this process deploys the set.
 	member *member
-	// probed is what a rendering for the sake of other sets has shown. probing admits one such at a time.
+	// probed is what a rendering for the sake of other sets has shown. probing is nil unless one is under way.
 	probed  *outlook
-	probing sync.Mutex
+	probing *probing
 }
 
 // newView lists the sets of a file at a revision. It keeps the slots of previous, which may be nil.
@@ -156,7 +156,7 @@ func (g *Group) slotFor(listed setsfile.Set, source render.Options, previous *vi
 		s.verifyKeys = nil // Those of the command line win.
 	}
 	s.key = record.Key(s.Settings.Namespace, s.name)
-	s.feedKey = object.Digest([]any{s.From, s.verifyKeys, s.Settings.Interval})
+	s.feedKey = object.Digest([]any{s.From, s.verifyKeys})
 	return s, nil
 }
 

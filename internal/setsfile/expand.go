@@ -117,6 +117,9 @@ func (s Set) match(source fs.FS, pattern string) (sets []Set, err error) {
 		if len(validation.IsDNS1123Label(set.Name)) > 0 {
 			set.Fault = s.Errorf("path", "the folder %s gives the name %q, which must be at most 63 lower-case letters, digits and hyphens; "+
 				"rename the folder, or give it an entry with a name", dir, set.Name)
+		} else if namespace := set.Keys.One("namespace"); namespace != s.Keys.One("namespace") && len(validation.IsDNS1123Label(namespace)) > 0 {
+			set.Fault = s.Errorf("namespace", "the folder %s gives the namespace %q, which must be at most 63 lower-case letters, digits and hyphens; "+
+				"rename the folder, or give it an entry of its own", dir, namespace)
 		}
 		sets = append(sets, set)
 	}
@@ -156,6 +159,7 @@ func distinct(sets []Set) (kept []Set, err error) {
 			listedPaths[cleanPath(s.Keys.One("path"))] = true
 		}
 	}
+	places := map[string]int{}
 	for _, s := range sets {
 		dir := s.Keys.One("path")
 		first, taken := byName[s.Name]
@@ -164,12 +168,14 @@ func distinct(sets []Set) (kept []Set, err error) {
 		case listedPaths[dir]:
 			continue
 		case taken && first.matched:
-			return nil, s.Errorf("path", `the folders %s and %s both give the name %s; rename one, or give this entry a name like "{name}-prod"`,
+			s.Fault = s.Errorf("path", `the folders %s and %s both give the name %s; rename one, or give this entry a name like "{name}-prod"`,
 				first.Keys.One("path"), dir, s.Name)
+			kept[places[s.Name]].Fault = s.Fault // Either may be the one that has the set's objects.
 		case taken:
 			s.Fault = s.Errorf("path", "the folder %s gives the name %s, which the set on line %d has; rename the folder", dir, s.Name, first.lines[""])
 		default:
 			byName[s.Name] = s
+			places[s.Name] = len(kept)
 		}
 		kept = append(kept, s)
 	}

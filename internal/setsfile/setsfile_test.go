@@ -33,9 +33,11 @@ func TestListing(t *testing.T) {
 		"defaults: {depends-on: a}\nsets: [{name: a}, {name: b}]":                "map[name:[a]] map[depends-on:[a] name:[b]]",
 		"sets: [{path: apps/*/prod}, {name: shop, path: ./apps/shop/prod, wait: true}]": "map[name:[cart] path:[apps/cart/prod]] " +
 			"map[name:[shop] path:[./apps/shop/prod] wait:[true]]",
-		"sets: [{name: a, semver: 1.10, set: ['list={x,y}']}]": "map[name:[a] semver:[1.10] set:[list={x,y}]]",
-		"sets: [{name: cart}, {path: odd/*}]":                  "map[name:[cart]] fault fault",
-		"sets: [{path: none/*}]":                               "sets.yaml:3: path none/* matches no folder",
+		"sets: [{name: a, semver: 1.10, set: ['list={x,y}']}]":                            "map[name:[a] semver:[1.10] set:[list={x,y}]]",
+		"sets: [{name: cart}, {path: odd/*}]":                                             "map[name:[cart]] fault fault",
+		"sets: [{path: apps/*/prod}, {path: odd/*}]":                                      "fault map[name:[shop] path:[apps/shop/prod]] fault fault",
+		"sets: [{path: apps/*/test, namespace: '{name}" + strings.Repeat("x", 60) + "'}]": "fault",
+		"sets: [{path: none/*}]":                                                          "sets.yaml:3: path none/* matches no folder",
 	} {
 		listing, err := listingOf(text)
 		got := listing.Unmatched
@@ -67,7 +69,6 @@ func TestBadFileIsRefusedWithItsLine(t *testing.T) {
 		"sets:\n- {name: a, path: apps/*}":                                "makes several sets",
 		"sets:\n- {path: apps/**}":                                        "the only pattern is *",
 		"sets:\n- {path: '*', source: 'https://h'}":                       "list each set",
-		"sets: [{path: apps/*/prod}, {path: odd/*}]":                      "both give the name cart",
 		"defaults: {name: a}\nsets: [{name: b}]":                          "sets.yaml:3: name cannot be a default",
 		"sets:\n- {name: a, depends-on: b}\n- {name: b, depends-on: [a]}": "sets.yaml:4: depends-on is a cycle: a → b → a",
 	} {

@@ -168,7 +168,15 @@ func (s *Set) Forget(ctx context.Context) error { return s.source.Memory.Remove(
 
 // Revisit implements owner.Deployer.
 func (s *Set) Revisit(ctx context.Context, revision string) (*desired.Snapshot, error) {
-	return s.source.Revisit(ctx, revision, s.inventory.Revisions().Path)
+	stored := s.inventory.Revisions()
+	snap, err := s.source.Revisit(ctx, revision, stored.Path)
+	// A run from a checkout names its revision after the files. The commit that was checked out may render the same.
+	if ofCommit := "sha1:" + stored.Commit; err != nil && revision == stored.Revision && stored.Commit != "" && revision != ofCommit {
+		if same, _ := s.source.Revisit(ctx, ofCommit, stored.Path); same.IsInForce(stored) {
+			return same, nil
+		}
+	}
+	return snap, err
 }
 
 // Follow keeps the inventory up to date by a watch, so that an idle pass needs no request and a pause of the whole

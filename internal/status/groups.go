@@ -29,6 +29,9 @@ func (r *Report) readGroups(ctx context.Context, client *cluster.Client, options
 		if err != nil {
 			r.Warnings = append(r.Warnings, err.Error())
 		}
+		if stored.Fault != "" {
+			r.Warnings = append(r.Warnings, "the group "+record.GroupOf(u)+" goes on with its last good sets file, and prunes nothing: "+stored.Fault)
+		}
 		for key, member := range stored.Sets {
 			i, hasInventory := indexOf[key]
 			isWanted := cmp.Or(options.Namespace, member.Namespace) == member.Namespace && cmp.Or(options.Name, member.Name) == member.Name

@@ -41,6 +41,8 @@ type Record struct {
 	// File is the last good sets file, and Revision the last at which it was.
 	File     string `json:"file,omitempty"`
 	Revision string `json:"revision,omitempty"`
+	// Fault says why the newest file is not in force, or is "".
+	Fault string `json:"fault,omitempty"`
 	// Sets has the sets by their Key.
 	Sets map[string]Set `json:"sets"`
 
@@ -62,6 +64,8 @@ type Set struct {
 	// Since is the commit at which it came into the file or, if it is Abandoned, left it.
 	Since     string `json:"since,omitempty"`
 	Abandoned bool   `json:"abandoned,omitempty"`
+	// Removable is set if the daemon that deploys it has --prune-sets.
+	Removable bool `json:"removable,omitempty"`
 	// RenamedTo is the Key of the set that has taken its place. It stays on record until no object has its labels.
 	RenamedTo string `json:"renamedTo,omitempty"`
 
