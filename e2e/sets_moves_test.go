@@ -213,11 +213,12 @@ func TestNothingIsPrunedThatMayHaveGoneWhereItCannotBeRead(t *testing.T) {
 func TestGeneratedConfigStaysUntilWhatUsesItHasMoved(t *testing.T) {
 	s := newSetsWorld(t)
 	const generated = "settings-2456789bcd"
-	s.push(appsOf("a a user "+generated, "b b"))
+	s.push(appsOf("a a user plain "+generated, "b b"))
 	d := s.daemon()
 	s.push(with(appsOf("a a", "b b user"), files{"apps/b/refused.yaml": service("refused", "ports: []")}))
 	d.trigger()
 	eventually(t, "the report says why it stays", func() bool { return strings.Contains(d.get("/report"), "may still use a generated") })
+	s.awaitGone("ConfigMap/plain")
 	s.exist("ConfigMap/" + generated)
 	s.push(appsOf("a a", "b b user"))
 	d.trigger()
@@ -278,4 +279,52 @@ func TestPreviewShowsWhichSetsTheDaemonWillRemove(t *testing.T) {
 	s.once("--prune-sets").exits(0)
 	s.expectGone("ConfigMap/gone")
 	s.exist("ConfigMap/kept")
+}
+
+func TestPreviewShowsTheRemovalOfMostSetsIfTheDaemonMay(t *testing.T) {
+	s := newSetsWorld(t)
+	s.push(appsOf("x x", "y y", "z z"))
+	s.daemon("--prune-sets", "--max-prune=100%").stop()
+	s.push(appsOf("x x"))
+	s.once("--dry-run").exits(1).in("y", reconcile.Deleted, "ConfigMap/y")
+}
+
+func TestFolderCannotTakeTheNameOfASetThatRuns(t *testing.T) {
+	s := newSetsWorld(t)
+	file := files{"trueup.yaml": setsFile("path: aaa/*", everyApp, "path: zzz/*"), "aaa/x/x.yaml": configMap("x", ""), "zzz/z/z.yaml": configMap("z", "")}
+	s.push(with(appsOf("a one"), file))
+	s.once().exits(0)
+	s.edit("node-fetch", "ConfigMap/one", `{data: {a: edited}}`)
+	s.git.commit(files{"aaa/a/c.yaml": configMap("early", ""), "zzz/a/c.yaml": configMap("late", "")})
+	s.once().exits(2).says("both give the name a").in("a", reconcile.Configured, "ConfigMap/one")
+	s.expectGone("ConfigMap/early", "ConfigMap/late")
+}
+
+func TestNothingIsPrunedThatMayHaveMovedToABrokenSetOfAnotherSourceAndProcess(t *testing.T) {
+	s := newSetsWorld(t)
+	file := files{"trueup.yaml": setsFile("name: a, path: apps/a, ref: other", "name: b, path: apps/b, ref: other")}
+	s.push(with(appsOf("a a one", "b b"), file))
+	s.git.run("branch", "other")
+	s.once().exits(0)
+	s.git.run("checkout", "--quiet", "other")
+	s.push(with(appsOf("a a", "b b one"), files{"apps/b/broken.yaml": "a: ["}))
+	s.git.run("checkout", "--quiet", "main")
+	s.once("--only=a").in("a", reconcile.Skipped, "ConfigMap/one")
+	s.exist("ConfigMap/one")
+}
+
+func TestPruningThatWaitsForABranchSaysWhich(t *testing.T) {
+	s := newSetsWorld(t)
+	file := files{"trueup.yaml": setsFile("name: a, path: apps/a", "name: b, path: apps/b, ref: doomed")}
+	s.push(with(appsOf("a a one", "b b"), file))
+	s.git.run("branch", "doomed")
+	d := s.daemon()
+	s.await("ConfigMap/b", "data a", "x")
+	s.git.run("branch", "-D", "doomed")
+	s.push(with(appsOf("a a", "b b"), file))
+	eventually(t, "the report names the branch", func() bool {
+		d.trigger()
+		return hasLine(strings.ReplaceAll(d.get("/report"), "}", "\n"), "a set of the same repository that cannot be fetched", "doomed")
+	})
+	s.exist("ConfigMap/one")
 }

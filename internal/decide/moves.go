@@ -64,6 +64,8 @@ func Receive(id object.ID, holder Sibling, deployment bool) Transfer {
 type Whereabouts struct {
 	// Moving names the set that wants an object now. The giver keeps it until that set has applied it.
 	Moving map[object.ID]string
+	// InUse has the generated objects that those may still use.
+	InUse []object.ID
 	// Doubt says why none of the others may be pruned yet, or is "".
 	Doubt string
 	// Awaited has the sets on which either depends.
@@ -94,9 +96,10 @@ func Give(dropped []object.ID, siblings []Sibling, despite []string) Whereabouts
 		}
 	}
 	found.Awaited = slices.Compact(slices.Sorted(maps.Values(found.Moving)))
-	mayBeInUse := func(id object.ID) bool { _, generated := object.Stem(id); return generated && found.Moving[id] == "" }
-	if len(found.Moving) > 0 && slices.ContainsFunc(dropped, mayBeInUse) {
-		found.Doubt = "not pruned until the objects that move have been applied, as they may still use a generated ConfigMap or Secret"
+	for _, id := range dropped {
+		if _, generated := object.Stem(id); generated && len(found.Moving) > 0 && found.Moving[id] == "" {
+			found.InUse = append(found.InUse, id)
+		}
 	}
 	if len(unknown) > 0 && len(found.Moving) < len(dropped) {
 		found.Doubt = "not pruned, as it may have moved to a set that has changed and fails to render: " + object.Few(unknown)

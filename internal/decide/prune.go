@@ -34,6 +34,8 @@ type Stale struct {
 	PausedDeployment string
 	// Unready names the workloads that have yet to become ready with the successor of a generated object.
 	Unready []string
+	// InUse is set for a generated object that an object on its way to another set may use.
+	InUse bool
 	// Dependents is nil until a ruling has asked for it.
 	Dependents *Answer[Dependents]
 }
@@ -58,6 +60,8 @@ func Prune(s Stale) Ruling {
 		return Ruling{Do: KeepPaused, Reason: s.PausedDeployment + " may still need it, and its deployment is paused"}
 	case len(s.Unready) > 0:
 		return Ruling{Do: Keep, Reason: "kept for now: old Pods need it until its successor is in use and ready in " + object.Few(s.Unready)}
+	case s.InUse:
+		return Ruling{Do: Keep, Reason: "not pruned until the objects that move have been applied, as they may still use a generated ConfigMap or Secret"}
 	case s.Home:
 		return Ruling{Do: Keep, Reason: "kept for now: it holds this set's inventory"}
 	}

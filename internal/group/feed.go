@@ -181,19 +181,34 @@ func (g *Group) feedOf(s *slot) *feed {
 }
 
 // pollLagging asks for a fetch of each other feed of the same repository that may lack the latest commit of f, and
-// reports whether there is one. Two entries may name one branch in different ways. The caller holds mu.
-func (g *Group) pollLagging(f *feed) (lags bool) {
+// returns one of them, or nil. Two entries may name one branch in different ways. The caller holds mu.
+func (g *Group) pollLagging(f *feed) (lagging *feed) {
 	if !g.isDaemon() || f.latest == nil || f.latest.commit == "" {
-		return false
+		return nil
 	}
 	for _, other := range slices.AppendSeq([]*feed{g.main}, maps.Values(g.feeds)) {
-		at := other.latest
-		if at != nil && at.address == f.latest.address && at.commit != f.latest.commit && other.polledAt.Before(f.latest.fetchedAt) {
+		if !other.mayLack(f.latest) {
+			continue
+		}
+		lagging = other
+		if other.fault == nil { // One that fails has a back-off.
 			other.due.Raise()
-			lags = true
 		}
 	}
-	return lags
+	return lagging
+}
+
+// mayLack reports whether the feed is of the same repository as a revision, and has not been fetched since that was.
+func (f *feed) mayLack(r *revision) bool {
+	if at := f.latest; at != nil {
+		return at.address == r.address && at.commit != r.commit && f.polledAt.Before(r.fetchedAt)
+	}
+	source, locates := f.source.(desired.Locator)
+	if !locates {
+		return f.source == nil && f.fault == nil // Its source is about to be opened.
+	}
+	address, _, _ := source.Locate("")
+	return address == r.address && f.fault == nil
 }
 
 // follow polls the source of the set s, and of any other with the same, until ctx ends.

@@ -84,7 +84,9 @@ type Group struct {
 	// stored is the record as it was last read or written, and said what this process last had to say of each set.
 	stored record.Record
 	said   map[string]record.Set
-	// pending has what is yet to be stored of that. nil takes a set off the record.
+	// saidFault is the same for the file.
+	saidFault string
+	// pending has what is yet to be stored of the sets. nil takes a set off the record.
 	pending map[string]*record.Set
 	// members are the sets of the view that this process deploys, and leavers those that have left it. Both are by key.
 	members map[string]*member

@@ -146,8 +146,12 @@ func (g *Group) whyKept(l *leaver, v *view, outlooks []*outlook) (why string, fa
 	defer g.mu.Unlock()
 	leaving, before := g.countLeavers(v, outlooks)
 	_, isNeeded := v.needed[l.slot.name]
+	var daemons record.Set
+	if g.DryRun { // A preview shows what the daemon will do.
+		daemons = g.onRecord(l.slot.key)
+	}
 	switch {
-	case !g.PruneSets && (!g.DryRun || !g.onRecord(l.slot.key).Removable): // A preview shows what the daemon will do.
+	case !g.PruneSets && !daemons.Removable:
 		return "put it back, or pass --prune-sets to delete them", nil
 	case !l.slot.Settings.Prune:
 		return "its entry had prune: false; to have it deleted, put it back with prune: true, and then take it out", nil
@@ -155,7 +159,7 @@ func (g *Group) whyKept(l *leaver, v *view, outlooks []*outlook) (why string, fa
 		return "no set is removed while the file cannot be read", nil
 	case len(v.unmatched) > 0 || len(v.byName) < len(v.entries):
 		return "no set is removed while a path with a * matches nothing, or a folder that cannot be a set", nil
-	case 2*leaving > before && !g.RemovesAny:
+	case 2*leaving > before && !g.RemovesAny && !daemons.Unlimited:
 		return "nothing is deleted", fmt.Errorf("%d of the group's %d sets have left %s, which is more than half; if that is meant, pass --max-prune 100%%",
 			leaving, before, g.File)
 	case isNeeded && v.byName[l.slot.name] == nil:

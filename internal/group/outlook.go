@@ -23,7 +23,8 @@ type outlook struct {
 	// serial is that of the last revision that was checked, and stale is set if that has other files.
 	serial int64
 	stale  bool
-	made   time.Time
+	// made is when the probe ended, if it is a probe's.
+	made time.Time
 
 	// rendered is set if wants or fault say how the rendering ended. A set that waits for another has not been rendered.
 	rendered bool
@@ -85,7 +86,7 @@ func (g *Group) asSibling(e *entry, o *outlook) decide.Sibling {
 	s := decide.Sibling{Name: e.name, Wants: o.wants, InStep: e.member != nil || stored.Seen == g.view.commit}
 	if o.hasFailed() {
 		// A failed rendering has asked for other files than the one that another process has deployed.
-		isDeployedElsewhere := e.member == nil && stored.Current == g.view.commit
+		isDeployedElsewhere := e.member == nil && e.From == nil && stored.Current == g.view.commit
 		s.Mark = o.mark(e.name)
 		s.Unchanged = stored.Entry == o.entry && stored.Entry != "" && (o.files == "" || stored.Files == o.files || isDeployedElsewhere)
 	}

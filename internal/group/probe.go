@@ -74,6 +74,7 @@ func (g *Group) startProbe(s *slot) (p *probing, isNew bool) {
 		ctx, cancel := context.WithTimeout(g.life, s.Settings.Timeout)
 		defer cancel()
 		p.seen = g.probe(ctx, s)
+		p.seen.made = time.Now()
 		<-g.probeTurns
 		g.mu.Lock()
 		defer g.mu.Unlock()

@@ -91,7 +91,7 @@ func (r *reader) fetch(ctx context.Context, patience time.Duration) (owner.Offer
 	}
 	defer r.at.done()
 	offer, err := r.Fetch(ctx)
-	seen := &outlook{entry: r.entry.digest, made: time.Now()}
+	seen := &outlook{entry: r.entry.digest}
 	if r.fault != nil {
 		return offer, seen, err
 	}

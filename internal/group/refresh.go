@@ -102,7 +102,7 @@ func (g *Group) adopt(ctx context.Context, next *view, fetched *revision, roster
 	}
 	for _, e := range next.entries {
 		if m := members[e.key]; m != nil && g.members[e.key] != m {
-			if former := g.members[e.key]; former != nil {
+			if former := g.members[e.key]; former != nil && former.slot.writesAs(m.slot) {
 				m.inForce = former.inForce
 			}
 			e.member = m
@@ -183,7 +183,7 @@ func (g *Group) keepFeedsOf(v *view) {
 			delete(g.feeds, key)
 			continue
 		}
-		if interval < f.interval {
+		if interval < f.interval && g.isDaemon() {
 			f.due.Raise()
 		}
 		f.interval = interval

@@ -56,6 +56,7 @@ func (m *member) beginPass() bool {
 	m.group.mu.Lock()
 	defer m.group.mu.Unlock()
 	m.left = nil
+	m.overtakenAt = time.Time{}
 	m.found = m.Inventory().Revisions().Identity
 	return true
 }

@@ -106,15 +106,18 @@ func (g *Group) save(ctx context.Context) error {
 	}
 	g.noteNews()
 	news := maps.Clone(g.pending)
+	fault := ""
+	if v.fault != nil {
+		fault = redact.Shorten(v.fault.Error(), maxWaiting)
+	}
+	isSaid := fault == g.saidFault
 	g.mu.Unlock()
-	if len(news) == 0 {
+	if len(news) == 0 && isSaid {
 		return nil
 	}
 	err := g.update(ctx, func(r *record.Record) {
-		if v.fault == nil {
-			r.File, r.Revision, r.Fault = string(v.file), v.revision, ""
-		} else {
-			r.Fault = redact.Shorten(v.fault.Error(), maxWaiting)
+		if r.Fault = fault; fault == "" {
+			r.File, r.Revision = string(v.file), v.revision
 		}
 		for key, set := range news {
 			if set == nil {
@@ -130,7 +133,10 @@ func (g *Group) save(ctx context.Context) error {
 	})
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	maps.DeleteFunc(g.pending, func(key string, set *record.Set) bool { return err == nil && news[key] == set })
+	if err == nil {
+		g.saidFault = fault
+		maps.DeleteFunc(g.pending, func(key string, set *record.Set) bool { return news[key] == set })
+	}
 	return err
 }
 
@@ -189,8 +195,10 @@ func (m *member) standing(broken []string) record.Set {
 		set = record.Set{Name: s.name, Namespace: s.Settings.Namespace, Since: g.view.commit}
 	}
 	set.OwnSource = s.From != nil
+	set.Path = s.keys.One("path")
 	if g.isDaemon() {
 		set.Removable = g.PruneSets
+		set.Unlimited = g.PruneSets && g.RemovesAny
 	}
 	set.Keys = maps.Clone(s.keys)
 	maps.DeleteFunc(set.Keys, func(key string, _ []string) bool { return !slices.Contains(keysOfRemoval, key) })

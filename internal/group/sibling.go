@@ -109,6 +109,7 @@ func (s *sibling) Whereabouts(ctx context.Context, dropped []object.ID) decide.W
 	g := s.group
 	g.mu.Lock()
 	v := g.view
+	lagged := s.awaitLagging() // A source that catches up during the survey may have been surveyed before that.
 	g.mu.Unlock()
 	outlooks := s.survey(ctx, v)
 	damaged := s.damagedCopies(dropped, v, outlooks)
@@ -122,16 +123,15 @@ func (s *sibling) Whereabouts(ctx context.Context, dropped []object.ID) decide.W
 	for _, name := range found.Awaited {
 		g.await(s, name)
 	}
-	switch {
+	switch lags := cmp.Or(s.awaitLagging(), lagged); {
 	case v.fault != nil:
 		found.Doubt = "not pruned while the sets file cannot be read, as it may have moved to another set"
 		g.await(s, afterPoll)
 	case v != g.view:
 		found.Doubt = "not pruned yet, as a newer commit has come"
 		s.requestPass()
-	case g.pollLagging(cmp.Or(s.feed, g.main)):
-		found.Doubt = "not pruned yet, as other sets of the same repository have yet to fetch this commit"
-		g.await(s, afterPoll)
+	case lags != "":
+		found.Doubt = lags
 	case damaged != "":
 		found.Doubt = "not pruned, as it may have moved to another set, where " + damaged
 		g.await(s, afterPoll)
@@ -142,10 +142,24 @@ func (s *sibling) Whereabouts(ctx context.Context, dropped []object.ID) decide.W
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	s.moving = moving
-	if found.Doubt != "" && len(moving) < len(found.Moving) && !s.slot.Settings.DryRun {
+	if (found.Doubt != "" || len(found.InUse) > 0) && len(moving) < len(found.Moving) && !s.slot.Settings.DryRun {
 		s.requestPass() // The doubt may have ended with the move.
 	}
 	return found
+}
+
+// awaitLagging says why nothing may be pruned while another set of the same repository may lack this commit, or is "".
+// The set is woken after the next fetch. The caller holds mu.
+func (s *sibling) awaitLagging() string {
+	lagging := s.group.pollLagging(cmp.Or(s.feed, s.group.main))
+	if lagging == nil {
+		return ""
+	}
+	s.group.await(s, afterPoll)
+	if lagging.fault != nil {
+		return "not pruned, as it may have moved to a set of the same repository that cannot be fetched: " + lagging.fault.Error()
+	}
+	return "not pruned yet, as other sets of the same repository have yet to fetch this commit"
 }
 
 // damagedCopies describes a file of another set that has no manifests, and has the name of one that a dropped object
@@ -159,7 +173,7 @@ func (s *sibling) damagedCopies(dropped []object.ID, v *view, outlooks []*outloo
 	}
 	for i, o := range outlooks {
 		for _, damage := range o.damage {
-			if v.entries[i].key != s.slot.key && fileNames[path.Base(damage.Name)] {
+			if v.entries[i].key != s.slot.key && !damage.Partial && fileNames[path.Base(damage.Name)] {
 				return damage.Name + " " + damage.Why
 			}
 		}

@@ -69,6 +69,21 @@ type slot struct {
 	probing *probing
 }
 
+// writesAs reports whether a snapshot of one slot may serve the other, as it carries the client and the manager that write it.
+func (s *slot) writesAs(other *slot) bool {
+	return s.As == other.As && s.Settings.DryRun == other.Settings.DryRun && s.keys.One("field-manager") == other.keys.One("field-manager")
+}
+
+func foldersOf(sets map[string]record.Set) map[string]string {
+	folders := map[string]string{}
+	for _, set := range sets {
+		if !set.Abandoned {
+			folders[set.Name] = set.Path
+		}
+	}
+	return folders
+}
+
 // newView lists the sets of a file at a revision. It keeps the slots of previous, which may be nil.
 func (g *Group) newView(at *revision, file []byte, previous *view, onRecord map[string]record.Set) (*view, error) {
 	parsed, err := setsfile.Parse(g.File, file)
@@ -76,7 +91,7 @@ func (g *Group) newView(at *revision, file []byte, previous *view, onRecord map[
 		return nil, err
 	}
 	source := render.Options{Files: at.files.View(nil)}
-	listing, err := parsed.Expand(source.Files)
+	listing, err := parsed.Expand(source.Files, foldersOf(onRecord))
 	if err != nil {
 		return nil, err
 	}

@@ -33,6 +33,8 @@ type Pruning struct {
 	PausedDeployment string
 	// Unready has, for a generated object, the workloads that are not yet ready with its successor.
 	Unready map[object.ID][]string
+	// InUse is that of decide.Whereabouts.
+	InUse []object.ID
 	// Blockers outlasts the pruning.
 	Blockers *cascade.Blockers
 }

@@ -44,8 +44,8 @@ type Listing struct {
 	Unmatched []string
 }
 
-// Expand matches the globs against the source that the file is in.
-func (f *File) Expand(source fs.FS) (listing Listing, err error) {
+// Expand matches the globs against the source that the file is in. deployed has the folder of each set that runs already.
+func (f *File) Expand(source fs.FS, deployed map[string]string) (listing Listing, err error) {
 	for _, own := range f.entries {
 		e := own.over(f.defaults)
 		template := Set{Keys: e.keys, Own: slices.Sorted(maps.Keys(own.keys)), file: f.name, lines: e.lines}
@@ -61,7 +61,7 @@ func (f *File) Expand(source fs.FS) (listing Listing, err error) {
 			return listing, template.Errorf("", "there are more than %d sets; split the file, and give each part a --name of its own", MaxSets)
 		}
 	}
-	if listing.Sets, err = distinct(listing.Sets); err != nil {
+	if listing.Sets, err = distinct(listing.Sets, deployed); err != nil {
 		return listing, err
 	}
 	return listing, checkDependencies(listing.Sets)
@@ -148,7 +148,7 @@ func (s Set) named(name, substitute string) Set {
 }
 
 // distinct lets an entry of its own take a folder out of a glob. A folder cannot take the name of another set.
-func distinct(sets []Set) (kept []Set, err error) {
+func distinct(sets []Set, deployed map[string]string) (kept []Set, err error) {
 	byName, listedPaths := map[string]Set{}, map[string]bool{}
 	for _, s := range list.Where(sets, func(s Set) bool { return !s.matched }) {
 		if first, twice := byName[s.Name]; twice {
@@ -168,9 +168,14 @@ func distinct(sets []Set) (kept []Set, err error) {
 		case listedPaths[dir]:
 			continue
 		case taken && first.matched:
-			s.Fault = s.Errorf("path", `the folders %s and %s both give the name %s; rename one, or give this entry a name like "{name}-prod"`,
+			clash := s.Errorf("path", `the folders %s and %s both give the name %s; rename one, or give this entry a name like "{name}-prod"`,
 				first.Keys.One("path"), dir, s.Name)
-			kept[places[s.Name]].Fault = s.Fault // Either may be the one that has the set's objects.
+			if deployed[s.Name] != dir {
+				s.Fault = clash
+			}
+			if deployed[s.Name] != first.Keys.One("path") {
+				kept[places[s.Name]].Fault = clash
+			}
 		case taken:
 			s.Fault = s.Errorf("path", "the folder %s gives the name %s, which the set on line %d has; rename the folder", dir, s.Name, first.lines[""])
 		default:

@@ -19,7 +19,7 @@ func listingOf(text string) (Listing, error) {
 	if err != nil {
 		return Listing{}, err
 	}
-	return file.Expand(source)
+	return file.Expand(source, nil)
 }
 
 func TestListing(t *testing.T) {

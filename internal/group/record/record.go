@@ -59,13 +59,16 @@ type Set struct {
 	Namespace string `json:"namespace"`
 	// Keys are those of its entry that its removal needs.
 	Keys map[string][]string `json:"keys,omitempty"`
+	// Path is that of its entry. It keeps its name if another folder comes to give the same.
+	Path string `json:"path,omitempty"`
 	// OwnSource is set if it comes from another source than the file.
 	OwnSource bool `json:"ownSource,omitempty"`
 	// Since is the commit at which it came into the file or, if it is Abandoned, left it.
 	Since     string `json:"since,omitempty"`
 	Abandoned bool   `json:"abandoned,omitempty"`
-	// Removable is set if the daemon that deploys it has --prune-sets.
+	// Removable is set if the daemon that deploys it has --prune-sets, and Unlimited if that has --max-prune 100% too.
 	Removable bool `json:"removable,omitempty"`
+	Unlimited bool `json:"unlimited,omitempty"`
 	// RenamedTo is the Key of the set that has taken its place. It stays on record until no object has its labels.
 	RenamedTo string `json:"renamedTo,omitempty"`
 
