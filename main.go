@@ -119,7 +119,7 @@ func once(ctx context.Context, cfg config.Config, printer output.Printer) (statu
 
 // lacksSource reports whether a change of the source has not been made.
 func lacksSource(report reconcile.Report) bool {
-	return slices.ContainsFunc(report.Objects, func(o reconcile.Object) bool {
+	return (report.Pin != nil && report.Pin.Holds != "") || slices.ContainsFunc(report.Objects, func(o reconcile.Object) bool {
 		return o.Cause == reconcile.CauseSource && (o.Action == reconcile.Paused || (report.DryRun && o.Action != reconcile.Skipped))
 	})
 }

@@ -32,10 +32,11 @@ type Config struct {
 	Help    string
 	Version bool
 
-	// Command is "scan", "status" or "". For a command, Reconcile has the cluster, a namespace only if one was given,
-	// and the name of the set that was asked for. All is scan's --all.
-	Command string
-	All     bool
+	// Command is its name, or "" for a deployment. For any but keep, Reconcile has the cluster, a namespace only if one was
+	// given, and the name of the set that was asked for. All is --all.
+	Command   string
+	Arguments Arguments
+	All       bool
 
 	// Reconcile is complete but for its logger, metrics and callbacks.
 	Reconcile reconcile.Options
@@ -61,6 +62,9 @@ func Parse(args []string, getenv func(string) string) (Config, error) {
 	if err := f.set.ParseAll(args, f.take); err != nil {
 		return Config{}, errors.New(redact.URLs(err.Error()) + "; see trueup --help")
 	}
+	if f.set.Arg(0) == "keep" {
+		return f.parseKeep(getenv)
+	}
 	if _, isCommand := commands[f.set.Arg(0)]; isCommand {
 		return f.parseCommand(f.set.Arg(0), getenv)
 	}
@@ -69,14 +73,12 @@ func Parse(args []string, getenv func(string) string) (Config, error) {
 		return Config{Help: f.usage()}, nil
 	case f.version:
 		return Config{Version: true}, nil
-	case f.All:
-		return Config{}, errors.New("--all is for trueup scan")
 	case f.set.NArg() > 0 && slices.Contains([]string{"true", "false"}, f.set.Arg(0)):
 		return Config{}, fmt.Errorf("unexpected argument %s; write a switch as --flag=%[1]s", f.set.Arg(0))
 	case f.set.NArg() > 0:
-		return Config{}, fmt.Errorf("unexpected argument %q; the commands are scan and status, see trueup --help", redact.URLs(f.set.Arg(0)))
+		return Config{}, fmt.Errorf("unexpected argument %q; trueup --help lists the commands", redact.URLs(f.set.Arg(0)))
 	}
-	return f.finish(func() error { return f.readEnvironment(getenv) }, f.checkCombinations, f.checkValues, f.readVars,
+	return f.finish(f.refuseCommandFlags, func() error { return f.readEnvironment(getenv) }, f.checkCombinations, f.checkValues, f.readVars,
 		f.openSource, f.loadCluster, f.takeSets)
 }
 
@@ -103,7 +105,7 @@ func (f *flags) readEnvironment(getenv func(string) string) (err error) {
 		name := "TRUEUP_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 		values := []string{getenv(name)}
 		// CI jobs use TRUEUP_VERSION to say which trueup to install.
-		if flag.Changed || values[0] == "" || flag.Name == "version" || flag.Name == "help" {
+		if flag.Changed || values[0] == "" || flag.Name == "version" || flag.Name == "help" || f.isOnlyTyped(flag.Name) {
 			return
 		}
 		if flag.Name == "regenerate" {
@@ -133,6 +135,14 @@ func (f *flags) readEnvironment(getenv func(string) string) (err error) {
 		f.Reconcile.AgeKeys = getenv("SOPS_AGE_KEY")
 	}
 	return err
+}
+
+// isOnlyTyped keeps the environment from saying what a command is to do, as it may be set up for a deployment.
+func (f *flags) isOnlyTyped(flag string) bool {
+	if f.Command == "scan" {
+		return false
+	}
+	return f.ofCommands.Lookup(flag) != nil || (f.Command == "rollback" && flag == "wait")
 }
 
 // guards reports whether another program deploys the objects.

@@ -39,7 +39,7 @@ func TestFlagBeatsEnvironment(t *testing.T) {
 func TestBadFlagsSayWhatToChange(t *testing.T) {
 	for line, want := range map[string]string{
 		"":                                        "give --source",
-		"apply":                                   "the commands are scan and status",
+		"apply":                                   "trueup --help lists the commands",
 		"--source=. --force-conflicts false":      "--flag=false",
 		"--source=. --prune":                      "--prune needs --name",
 		"--source=. --ref=main":                   "file://",

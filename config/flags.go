@@ -13,8 +13,9 @@ import (
 // flags is a Config in the making, with the values that are not yet in their final form.
 type flags struct {
 	Config
-	set    *pflag.FlagSet
-	groups []*pflag.FlagSet
+	set        *pflag.FlagSet
+	groups     []*pflag.FlagSet
+	ofCommands *pflag.FlagSet
 
 	source                                            sources.Options
 	vars, hostAuth                                    []string
@@ -32,7 +33,7 @@ func newFlags() *flags {
 		define func(*pflag.FlagSet)
 	}{
 		{"Source", f.sourceFlags}, {"Chart", f.chartFlags}, {"Many sets", f.setsFlags}, {"Cluster", f.clusterFlags}, {"Apply", f.applyFlags}, {"Run", f.runFlags},
-		{"Drift", f.driftFlags}, {"Flux and Helm", f.fluxFlags}, {"Operate", f.operateFlags}, {"Scan", f.scanFlags},
+		{"Drift", f.driftFlags}, {"Flux and Helm", f.fluxFlags}, {"Operate", f.operateFlags},
 	} {
 		set := pflag.NewFlagSet(group.name, pflag.ContinueOnError)
 		set.SortFlags = false
@@ -40,6 +41,9 @@ func newFlags() *flags {
 		f.groups = append(f.groups, set)
 		f.set.AddFlagSet(set)
 	}
+	f.ofCommands = pflag.NewFlagSet("commands", pflag.ContinueOnError)
+	f.commandFlags(f.ofCommands)
+	f.set.AddFlagSet(f.ofCommands)
 	return f
 }
 
@@ -147,10 +151,6 @@ func (f *flags) operateFlags(s *pflag.FlagSet) {
 	s.BoolVarP(&f.help, "help", "h", false, "print this help")
 }
 
-func (f *flags) scanFlags(s *pflag.FlagSet) {
-	s.BoolVar(&f.All, "all", false, "also list the fields of controllers, and what people made and nothing deploys")
-}
-
 const helpWidth = 116
 
 const introduction = `trueup keeps a Kubernetes cluster true to the manifests in Git, an OCI artifact or a folder.
@@ -158,6 +158,10 @@ const introduction = `trueup keeps a Kubernetes cluster true to the manifests in
 Commands:
   trueup scan            Who has edited what by hand, in the whole cluster. It only reads, and needs no set-up
   trueup status [NAME]   Every set: its revision, health, drift and pauses
+  trueup rollback NAME   Put an earlier deploy back, with no merge, and keep it guarded
+  trueup freeze NAME     Deploy nothing new, and go on correcting drift
+  trueup resume NAME     End a rollback or a freeze
+  trueup keep FLAGS      Write the edits that were made by hand into a checkout
   trueup FLAGS           Deploy a source, or guard what Flux or Helm deploys
 
 Examples:

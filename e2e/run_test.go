@@ -193,7 +193,7 @@ func (w *world) converge(args ...string) *run {
 			said.Objects[i].Reason, said.Objects[i].Warnings = "", nil
 		}
 	}
-	if wrote := said.Differs(); !reflect.DeepEqual(said.Objects, done.Objects) || wrote != (preview.status() == 1) {
+	if wrote := said.Differs(); !reflect.DeepEqual(said.Objects, done.Objects) || (wrote != (preview.status() == 1) && said.Pin == nil) {
 		w.Fatalf("the preview (exit %d) and the apply differ:\n%.5000s\n%.5000s", preview.status(), preview.output(), applied.output())
 	}
 	w.settled(args...)

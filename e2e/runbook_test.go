@@ -112,6 +112,8 @@ func TestRunbookWorksAsWritten(t *testing.T) {
 			r.types("annotate netpol", "pause-reason")
 			eventually(t, "the pause is announced", func() bool { return hasLine(r.types("events --for"), "paused until", "INC-42") })
 			r.types("edit netpol")
+			f.write(tree)
+			f.typesTrueup("keep", "--flux-kustomization").exits(0).says("+", "app: hotfix")
 			r.types("--overwrite netpol", "=1h")
 			stands()
 			r.types("--overwrite netpol", "=0s")
@@ -202,4 +204,48 @@ func TestFixWaitsForAKustomizationThatIsHeldUp(t *testing.T) {
 	})
 	f.edit("flux", "Kustomization/infra", "{spec: {suspend: false}}")
 	f.await("ConfigMap/shop", "data size", "small")
+}
+
+// typesTrueup runs the runbook's command of trueup that has all these words, in the source's folder.
+func (w *world) typesTrueup(words ...string) *run {
+	w.Helper()
+	for line := range strings.Lines(string(must(os.ReadFile("../docs/incidents.md"))(w.T))) {
+		if strings.HasPrefix(line, "trueup ") && hasLine(line, words...) {
+			typed := strings.NewReplacer("-n shop", "-n $NS", "flux-system/", "$NS/").Replace(line)
+			r := w.start("sh", "-c", fmt.Sprintf("cd %q && exec %q %s", w.source, binary, strings.TrimPrefix(typed, "trueup ")))
+			r.status()
+			return r
+		}
+	}
+	w.Fatalf("the runbook has no command with %q", words)
+	return nil
+}
+
+func TestRunbookOfABadFridayWorksAsWritten(t *testing.T) {
+	w := newWorld(t)
+	g := w.git()
+	w.node()
+	w.source = g.Dir
+	w.flags = append(w.flags, "--name=shop", "--path=deploy")
+	deploy := func(image string) {
+		g.commit(files{"deploy/web.yaml": running("web", image), "deploy/c.yaml": configMap("c", "a: x")})
+	}
+	deploy("shop:1")
+	d := w.daemon()
+	deploy(hangingImage)
+	d.pass()
+	w.typesTrueup("status").exits(0).says("not ready")
+	w.typesTrueup("rollback", "--dry-run").exits(0).says("hanging → shop:1")
+	w.typesTrueup("rollback", "--wait").exits(0)
+	w.expect(web, webImage, "shop:1")
+	w.typesTrueup("resume").exits(0)
+	w.await(web, webImage, hangingImage)
+
+	w.pause(web, "30m")
+	w.kubectl("set", "image", "deployment/web", "app=shop:3")
+	w.typesTrueup("keep", "--path").exits(0).says("Changed deploy/web.yaml")
+	g.commit(nil)
+	d.pass()
+	w.typesTrueup("status").says("the pause can end")
+	w.typesTrueup("freeze").exits(0).says("frozen until")
 }

@@ -7,20 +7,25 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/trueup-gitops/trueup/internal/apply"
+	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/proposal"
 	"github.com/trueup-gitops/trueup/internal/redact"
 	"github.com/trueup-gitops/trueup/internal/report"
 )
 
+func (o Options) proposal(client *cluster.Client) proposal.Config {
+	return proposal.Config{
+		Cluster: client, Source: o.Source, Kustomizations: o.Flux.Kustomizations,
+		OverrideManagers: o.OverrideManagers, DefaultServiceAccount: o.Flux.DefaultServiceAccount, AgeKeyFile: o.AgeKeyFile,
+		MaxSize: o.Flux.MaxArtifactSize, ScratchDir: o.ScratchDir, Concurrency: o.Concurrency,
+	}
+}
+
 // preview previews a pull request against Flux. It needs none of the engine, as it decides and remembers nothing.
 func (r *Reconciler) preview(ctx context.Context) []report.Report {
 	o := r.options
-	sets, err := proposal.Foresee(ctx, proposal.Config{
-		Cluster: r.cluster, Source: o.Source, Kustomizations: o.Flux.Kustomizations,
-		OverrideManagers: o.OverrideManagers, DefaultServiceAccount: o.Flux.DefaultServiceAccount, AgeKeyFile: o.AgeKeyFile,
-		MaxSize: o.Flux.MaxArtifactSize, ScratchDir: o.ScratchDir, Concurrency: o.Concurrency,
-	})
+	sets, err := proposal.Foresee(ctx, o.proposal(r.cluster))
 	if err != nil {
 		return []report.Report{r.failure(o.Flux.Kustomizations[0], err)}
 	}

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"encoding/json"
+	"time"
 
 	"github.com/trueup-gitops/trueup/drift"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -32,10 +33,27 @@ type Report struct {
 	Unverified string `json:"unverified,omitempty"`
 	// Unguarded says why nothing in the set is corrected for now.
 	Unguarded string `json:"unguarded,omitempty"`
-	// Waiting says what a daemon's rollout waits for.
+	// Waiting says what a daemon's rollout waits for, or which revision a pin holds back.
 	Waiting string `json:"waiting,omitempty"`
 	// Abandoned is set for a set that has left the sets file. Its objects stay, and are not guarded.
 	Abandoned bool `json:"abandoned,omitempty"`
+	// Pin is nil unless the set is rolled back or frozen.
+	Pin *Pin `json:"pin,omitempty"`
+}
+
+// Pin says how a set is pinned. If it is both rolled back and frozen, the author and the reason are the rollback's.
+type Pin struct {
+	// RolledBackTo is "" for a set that is only frozen.
+	RolledBackTo string    `json:"rolledBackTo,omitempty"`
+	Frozen       bool      `json:"frozen,omitempty"`
+	Until        time.Time `json:"until,omitzero"`
+	Since        time.Time `json:"since"`
+	By           string    `json:"by,omitempty"`
+	Reason       string    `json:"reason,omitempty"`
+	// Holds is the revision that waits, or "".
+	Holds string `json:"holds,omitempty"`
+	// Failure says why the rollback cannot be deployed, or is "".
+	Failure string `json:"failure,omitempty"`
 }
 
 // Object is one entry of a Report.
@@ -99,7 +117,7 @@ const (
 
 // Differs reports whether the cluster differs from the source and was left so.
 func (r Report) Differs() bool {
-	return r.Summary[Drifted]+r.Summary[Paused] > 0 || (r.DryRun && r.hasWrites())
+	return r.Summary[Drifted]+r.Summary[Paused] > 0 || (r.Pin != nil && r.Pin.Holds != "") || (r.DryRun && r.hasWrites())
 }
 
 func (r Report) hasWrites() bool {
@@ -114,6 +132,12 @@ func publish(r report.Report) Report {
 		Summary: make(map[Action]int, len(r.Summary)), Objects: make([]Object, len(r.Entries)),
 		Errors: append([]string{}, r.Errors...), Warnings: r.Warnings,
 		Unverified: r.Unverified, Unguarded: r.Unguarded, Waiting: r.Waiting, Abandoned: r.Abandoned,
+	}
+	if r.Pin.IsSet() {
+		public.Pin = new(Pin(r.Pin.Summary()))
+	}
+	if r.Pin.Holds != "" && r.Waiting == "" {
+		public.Waiting = r.Pin.Holds + " waits, as " + r.Pin.Why
 	}
 	for action, count := range r.Summary {
 		public.Summary[Action(action)] = count

@@ -43,6 +43,10 @@ func (f *folder) Fetch(ctx context.Context, have, dir string) (string, error) {
 }
 
 func (f *folder) Open(ctx context.Context, request tree.Request) (revision string, files *tree.Files, err error) {
+	if request.Earlier != "" {
+		files, err = f.openCommit(ctx, request)
+		return request.Earlier, files, err
+	}
 	root, err := f.root()
 	if err != nil {
 		return "", nil, err

@@ -113,7 +113,7 @@ func (g *gitSource) fetch(ctx context.Context, have string, out *tree.Writer, ch
 	if err := verifyGit(g.options.VerifyKeys, store, commit, target); err != nil {
 		return "", err
 	}
-	return target.revision(), job.write(ctx, gitTree{address: g.address, store: store}, commit, tree.Ignored{})
+	return target.revision(), job.write(ctx, gitTree{address: g.address, objects: store}, commit, tree.Ignored{})
 }
 
 var commitLike = regexp.MustCompile(`^[0-9a-fA-F]{7,40}$`)

@@ -13,6 +13,7 @@ import (
 	"github.com/go-git/go-git/v5/plumbing"
 	"github.com/go-git/go-git/v5/plumbing/filemode"
 	"github.com/go-git/go-git/v5/plumbing/object"
+	"github.com/go-git/go-git/v5/plumbing/storer"
 
 	"github.com/trueup-gitops/trueup/internal/tree"
 )
@@ -32,12 +33,14 @@ type gitCheckout struct {
 	scratch    string
 	writer     *tree.Writer
 	submodules int
+	// isLocal is set if nothing may be downloaded.
+	isLocal bool
 }
 
 // gitTree is one repository's part of a checkout.
 type gitTree struct {
 	address gitAddress
-	store   *gitStore
+	objects storer.EncodedObjectStorer
 	root    *object.Tree
 	// prefix is where it goes, and depth counts the submodules around it.
 	prefix string
@@ -73,7 +76,7 @@ func (c *gitCheckout) writeFolder(ctx context.Context, t gitTree, folder *object
 			err = fmt.Errorf("the path %q leads out of the source", dir+"/"+entry.Name)
 		case entry.Mode == filemode.Dir:
 			var below *object.Tree
-			if below, err = object.GetTree(t.store, entry.Hash); err == nil {
+			if below, err = object.GetTree(t.objects, entry.Hash); err == nil {
 				err = c.writer.Folder(whole)
 			}
 			if err == nil {
@@ -84,7 +87,7 @@ func (c *gitCheckout) writeFolder(ctx context.Context, t gitTree, folder *object
 				err = c.writeSubmodule(ctx, t, name, entry.Hash, ignored)
 			}
 		case entry.Name == tree.IgnoreFile || !ignored.Has(whole, false):
-			err = c.writeBlob(t.store, entry, whole)
+			err = c.writeBlob(t.objects, entry, whole)
 		}
 		if err != nil {
 			return err
@@ -93,7 +96,7 @@ func (c *gitCheckout) writeFolder(ctx context.Context, t gitTree, folder *object
 	return nil
 }
 
-func (c *gitCheckout) writeBlob(store *gitStore, entry object.TreeEntry, name string) error {
+func (c *gitCheckout) writeBlob(store storer.EncodedObjectStorer, entry object.TreeEntry, name string) error {
 	blob, err := store.EncodedObject(plumbing.BlobObject, entry.Hash)
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
@@ -119,22 +122,28 @@ func (c *gitCheckout) writeSubmodule(ctx context.Context, parent gitTree, name s
 	if err := c.writer.Folder(t.prefix); err != nil {
 		return err
 	}
-	commit, err := c.fetchSubmodule(ctx, parent, &t, name, hash)
+	store, commit, err := c.fetchSubmodule(ctx, parent, &t, name, hash)
 	if err != nil {
 		return c.writer.File(path.Join(t.prefix, tree.Unfetched), int64(len(err.Error())), strings.NewReader(err.Error()))
 	}
-	defer t.store.close()
+	defer store.close()
+	t.objects = store
 	return c.write(ctx, t, commit, ignored)
 }
 
-// fetchSubmodule fills in the address and the store of into.
-func (c *gitCheckout) fetchSubmodule(ctx context.Context, parent gitTree, into *gitTree, name string, hash plumbing.Hash) (commit *object.Commit, err error) {
+// fetchSubmodule fills in the address of into.
+func (c *gitCheckout) fetchSubmodule(
+	ctx context.Context, parent gitTree, into *gitTree, name string, hash plumbing.Hash,
+) (store *gitStore, commit *object.Commit, err error) {
+	if c.isLocal {
+		return nil, nil, errors.New("an earlier commit of a checkout is read without its submodules; give the repository's URL as --source")
+	}
 	c.submodules++
 	if into.depth > maxSubmoduleDepth || c.submodules > maxSubmodules {
-		return nil, fmt.Errorf("there are more than %d submodules, or they nest more than %d deep", maxSubmodules, maxSubmoduleDepth)
+		return nil, nil, fmt.Errorf("there are more than %d submodules, or they nest more than %d deep", maxSubmodules, maxSubmoduleDepth)
 	}
 	if into.address, err = submoduleAddress(parent.address, parent.root, name); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if deadline, limited := ctx.Deadline(); limited { // One that hangs must leave time for the rest.
 		var cancel func()
@@ -149,9 +158,9 @@ func (c *gitCheckout) fetchSubmodule(ctx context.Context, parent gitTree, into *
 	remote, err := dialGit(ctx, into.address, auth)
 	if err == nil {
 		defer remote.close()
-		into.store, commit, err = c.download(ctx, remote, gitTarget{commit: hash.String()})
+		store, commit, err = c.download(ctx, remote, gitTarget{commit: hash.String()})
 	}
-	return commit, auth.explain(into.address.endpoint.String(), err)
+	return store, commit, auth.explain(into.address.endpoint.String(), err)
 }
 
 func submoduleAddress(parent gitAddress, root *object.Tree, name string) (gitAddress, error) {

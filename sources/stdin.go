@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 
@@ -21,6 +22,9 @@ func (s *stream) Fetch(ctx context.Context, have, dir string) (string, error) {
 }
 
 func (s *stream) Open(ctx context.Context, request tree.Request) (string, *tree.Files, error) {
+	if request.Earlier != "" {
+		return "", nil, errors.New("standard input keeps no earlier revisions")
+	}
 	if request.Have != "" {
 		return request.Have, nil, nil
 	}

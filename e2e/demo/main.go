@@ -27,9 +27,10 @@ func main() {
 
 // demo keeps the first error, and does nothing after it.
 type demo struct {
-	ctx context.Context
-	env []string
-	err error
+	ctx    context.Context
+	env    []string
+	daemon *rig.Process
+	err    error
 }
 
 func run() error {
@@ -59,7 +60,7 @@ func run() error {
 	path := strings.Join([]string{plane.Dir, filepath.Dir(kubectl), filepath.Dir(helm), os.Getenv("PATH")}, string(os.PathListSeparator))
 	d := &demo{ctx: ctx, env: []string{"PATH=" + path, "HOME=" + plane.Dir, "KUBECONFIG=" + kubeconfig, "TRUEUP_LOG_LEVEL=warn", "NO_COLOR=" + os.Getenv("NO_COLOR")}}
 	d.scan(filepath.Join(plane.Dir, "git", "examples", "chart"))
-	d.tell("trueup --source "+git.URL+"/examples --path shop --override-manager node-fetch", plane.Dir)
+	d.tell("trueup --source "+git.URL+"/examples --path shop --name web --override-manager node-fetch", plane.Dir)
 	d.sets(filepath.Join(plane.Dir, "git", "examples", "cluster"))
 	if d.err == nil {
 		fmt.Println("\n# Done. Removing the control plane.")
@@ -109,6 +110,7 @@ func (d *demo) tell(trueup, dir string) {
 	fmt.Printf("\n# As a daemon it corrects an edit as it happens.\n$ %s &\n", line)
 	daemon, err := rig.Start(d.command("exec "+line), filepath.Join(dir, "trueup.log"))
 	defer daemon.Kill()
+	d.daemon = daemon
 	if d.err = err; err == nil {
 		d.err = daemon.Await(func() bool { return rig.Answers(http.DefaultClient, "http://"+address+"/readyz") })
 	}
@@ -122,6 +124,28 @@ func (d *demo) tell(trueup, dir string) {
 	}
 	d.step("", 0, events)
 	d.step("", 0, `kubectl -n shop get deployment web -o 'jsonpath={.spec.template.spec.containers[0].image}{"\n"}'`)
+	d.rollBack(filepath.Join(dir, "git", "examples"), trueup)
+}
+
+// rollBack needs the daemon to be running.
+func (d *demo) rollBack(repository, trueup string) {
+	const image = `kubectl -n shop get deployment web -o 'jsonpath={.spec.template.spec.containers[0].image}{"\n"}'`
+	awaitImage := func(isBroken bool) {
+		if d.err == nil {
+			d.err = d.daemon.Await(func() bool {
+				out, _ := rig.Run(d.command(image))
+				return strings.Contains(out, "broken") == isBroken || d.ctx.Err() != nil
+			})
+		}
+	}
+	git := "git -C " + repository + " -c user.name=demo -c user.email=demo@example.com "
+	d.step("A bad image is merged, and deployed.", 0, git+"grep -l 'image: ' shop | (cd "+repository+" && xargs perl -pi -e 's/(image: [^:]*):.*/$1:broken/') && "+
+		git+"commit -qam 'Try a new image' && "+trueup+" --once")
+	awaitImage(true)
+	d.step("One command goes back, with no merge. The daemon deploys that, and goes on guarding it.", 0, "trueup rollback web --reason INC-42")
+	awaitImage(false)
+	d.step("", 0, image)
+	d.step("The bad commit waits until another mends it.", 0, "trueup status")
 }
 
 func (d *demo) sets(dir string) {

@@ -102,7 +102,7 @@ func (w *planning) askPermit(ctx context.Context) error {
 
 // deletion describes the delete that a replacement needs. A paused object is never planned for a write.
 func (w *planning) deletion() decide.Deletion {
-	d := decide.Deletion{Purpose: decide.Recreating, ID: w.Manifest.ID, Seen: live.Sight(w.Live, live.View{}), Manifest: w.Manifest.Meta}
+	d := decide.Deletion{Purpose: decide.Recreating, ID: w.Manifest.ID, Seen: live.Sight(w.Live, live.View{}), Manifest: w.Manifest.Meta, Pinned: w.Pinned}
 	switch {
 	case w.Anew:
 		d.Purpose = decide.Rerunning

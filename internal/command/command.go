@@ -1,9 +1,11 @@
-// Package command runs the commands that only read: scan and status.
+// Package command runs the commands, which need no daemon.
 package command
 
 import (
 	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/trueup-gitops/trueup/config"
@@ -12,6 +14,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/reload"
 	"github.com/trueup-gitops/trueup/internal/scan"
 	"github.com/trueup-gitops/trueup/internal/status"
+	"github.com/trueup-gitops/trueup/reconcile"
 )
 
 // Run prints the command's report, and says whether a scan has found a hand edit.
@@ -19,12 +22,19 @@ func Run(ctx context.Context, cfg config.Config, printer output.Printer) (edited
 	o := cfg.Reconcile
 	ctx, cancel := context.WithTimeout(ctx, o.Timeout)
 	defer cancel()
+	if cfg.Command == "keep" {
+		return false, runKeep(ctx, cfg, printer)
+	}
 	client, err := cluster.New(o.Cluster)
-	if err == nil {
+	pins := slices.Contains([]string{"rollback", "freeze", "resume"}, cfg.Command)
+	if err == nil && !pins {
 		client, err = client.ReadOnly()
 	}
 	if err != nil {
 		return false, err
+	}
+	if pins {
+		return false, runPin(ctx, client, cfg, printer)
 	}
 	if cfg.Command == "scan" {
 		report, err := scan.Run(ctx, client, scan.Options{Namespace: o.Namespace, Tools: o.OverrideManagers, All: cfg.All})
@@ -43,4 +53,17 @@ func Run(ctx context.Context, cfg config.Config, printer output.Printer) (edited
 		return false, err
 	}
 	return false, cmp.Or(printer.PrintStatus(report, o.Name != ""), report.Fault())
+}
+
+func runKeep(ctx context.Context, cfg config.Config, printer output.Printer) error {
+	reconciler, err := reconcile.New(cfg.Reconcile)
+	if err != nil {
+		return err
+	}
+	args := cfg.Arguments
+	kept, err := reconciler.Keep(ctx, reconcile.KeepOptions{Folder: args.Folder, Objects: args.Names, DryRun: args.DryRun})
+	if err != nil && len(kept.Objects) == 0 {
+		return err
+	}
+	return errors.Join(err, printer.PrintKept(kept, err == nil))
 }

@@ -53,7 +53,9 @@ type Deletion struct {
 	// Manifest has the labels and annotations in the source, if the object is there.
 	Manifest object.Meta
 	Consent  Consent
-	Pause    Pause
+	// Pinned is set if the delete is part of a rollback.
+	Pinned bool
+	Pause  Pause
 	// Dependents is nil until a ruling has asked for it.
 	Dependents *Answer[Dependents]
 }
@@ -152,6 +154,8 @@ func recreateProtection(d Deletion) string {
 	switch {
 	case d.Consent == ByOwner:
 		return ""
+	case d.Pinned && outlastsRollback(d.ID.GroupKind()):
+		return "a rollback deletes no " + d.ID.Kind + ", even to recreate it"
 	case d.Consent != ByManifest && object.HoldsData(d.ID.GroupKind()):
 		return fmt.Sprintf("change the manifest back, or add a %s of another name and move the data there; "+
 			"--recreate does not cover it, and only %s: enabled in its manifest would, at the cost of all that it holds", d.ID.Kind, object.RecreateKey)
@@ -192,6 +196,8 @@ func remove(d Deletion) Ruling {
 		return Ruling{Do: Keep, Reason: wouldDelete + object.Few(found.Held)}
 	case len(found.Precious) > 0:
 		return Ruling{Do: Keep, Reason: wouldDelete + object.Few(found.Precious), Warning: unlisted(d)}
+	case d.Pinned && (len(found.Owned) > 0 || found.DeletesClaims || unlisted(d) != ""):
+		return Ruling{Do: Keep, Reason: "kept for now: a rollback deletes no claim or Secret, and this object may own some"}
 	case len(found.Owned) > 0:
 		warning = "deleting it also deletes " + object.Few(found.Owned) + ", which it owns"
 	case found.DeletesClaims:

@@ -20,8 +20,8 @@ type Sibling struct {
 	Mark      string
 	Unchanged bool
 	// InStep is set if whoever deploys it is known to have seen the same commit.
-	InStep bool
-	Paused bool
+	InStep         bool
+	Paused, Pinned bool
 }
 
 // TransferKind is what may become of an object that another set has labelled.
@@ -48,7 +48,7 @@ type Transfer struct {
 // set has applied this very manifest before.
 func Receive(id object.ID, holder Sibling, deployment bool) Transfer {
 	switch {
-	case !deployment && (holder.Wants == nil || holder.Wants[id] || !holder.InStep || holder.Paused):
+	case !deployment && (holder.Wants == nil || holder.Wants[id] || !holder.InStep || holder.Paused || holder.Pinned):
 		return Transfer{Taken, "it has moved to the set " + holder.Name}
 	case holder.Wants == nil:
 		return Transfer{Contested, fmt.Sprintf("it belongs to the set %s, which fails to render; it moves here once that set is seen to lack it", holder.Name)}
@@ -56,6 +56,8 @@ func Receive(id object.ID, holder Sibling, deployment bool) Transfer {
 		return Transfer{Contested, fmt.Sprintf("the set %s has it too; take it out of one of the two", holder.Name)}
 	case holder.Paused:
 		return Transfer{Contested, fmt.Sprintf("it belongs to the set %s, which is paused; it moves here when that pause ends", holder.Name)}
+	case holder.Pinned:
+		return Transfer{Contested, fmt.Sprintf("it belongs to the set %s, which is pinned; it moves here when that pin ends", holder.Name)}
 	}
 	return Transfer{Is: Yielded}
 }

@@ -55,6 +55,8 @@ type Outcome struct {
 	// Detection is the decision to put on record with the drift, or "" if no drift is established.
 	Detection string
 	Hold      Hold
+	// PauseEnds is set if a pause is about to end on edits that the source lacks.
+	PauseEnds time.Time
 	// WakeAt is when to look at the object again, though nothing has changed. Retry asks for that with back-off.
 	WakeAt time.Time
 	Retry  bool
@@ -98,7 +100,7 @@ func fate(facts Facts, memory Memory, now time.Time) Outcome {
 	case facts.Screening.Reach != Open:
 		return Outcome{Do: Skip, Reason: facts.Screening.Reason}
 	case facts.covering().Active():
-		return whilePaused(facts)
+		return whilePaused(facts, now)
 	case facts.Withheld != "":
 		return Withhold(facts, facts.Withheld)
 	case facts.Err != nil:
@@ -128,10 +130,13 @@ func Withhold(facts Facts, reason string) Outcome {
 	return Outcome{Do: Rest}
 }
 
-func whilePaused(facts Facts) Outcome {
+// warningTime is how long before the end of a pause its edits are warned of.
+const warningTime = 10 * time.Minute
+
+func whilePaused(facts Facts, now time.Time) Outcome {
 	pause := facts.covering()
 	outcome := Outcome{Do: LeavePaused, Reason: pause.String()}
-	valuesMatch := facts.Difference == Same || (facts.Difference == InOwnership && !facts.Deployment)
+	valuesMatch := facts.Difference != InValues
 	switch {
 	case facts.Err != nil && facts.Deployment:
 		outcome.Warning = "as the object is now, its deployment will fail when the pause ends: " + facts.Err.Error()
@@ -142,6 +147,13 @@ func whilePaused(facts Facts) Outcome {
 		outcome.Do = Rest
 	case !facts.Deployment:
 		outcome.Detection = pause.String()
+	}
+	switch warnAt := pause.Until.Add(-warningTime); {
+	case outcome.Do != LeavePaused || facts.Err != nil || !facts.Edited || !facts.Exists:
+	case warnAt.After(now):
+		outcome.WakeAt = warnAt
+	default:
+		outcome.PauseEnds = pause.Until
 	}
 	return outcome
 }

@@ -33,6 +33,9 @@ type Pause struct {
 	Shortened string
 }
 
+// PauseCanEnd is said of a paused object whose edits the source has taken up.
+const PauseCanEnd = "the source has its edits, so the pause can end"
+
 // Active reports whether the pause is in force.
 func (p Pause) Active() bool { return !p.Until.IsZero() }
 

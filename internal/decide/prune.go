@@ -27,6 +27,7 @@ type Stale struct {
 	Controller *metav1.OwnerReference
 	// Orphan is set if nothing is to be deleted.
 	Orphan bool
+	Pinned bool
 	// Home is set for the Namespace that holds the inventory, and Ending if the source is empty.
 	Home, Ending bool
 	Pause        Pause
@@ -41,7 +42,7 @@ type Stale struct {
 }
 
 func (s Stale) deletion() Deletion {
-	return Deletion{Purpose: Pruning, ID: s.Record.ID, Seen: s.Seen, Pause: s.Pause, Dependents: s.Dependents}
+	return Deletion{Purpose: Pruning, ID: s.Record.ID, Seen: s.Seen, Pinned: s.Pinned, Pause: s.Pause, Dependents: s.Dependents}
 }
 
 // Prune decides whether an object that has left the source is still the set's to delete. If so, Delete rules on it.

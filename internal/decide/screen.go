@@ -31,6 +31,8 @@ type Subject struct {
 	Exemption string
 	// Departed says that the object has left the set, and stays only to have its hold lifted.
 	Departed string
+	// Pinned is set if a pin has chosen the revision.
+	Pinned bool
 	// NeedsPlan is set unless digests tell what the plan would be.
 	NeedsPlan bool
 }
@@ -70,6 +72,8 @@ func Unwanted(s Subject) string {
 		return s.Exemption
 	case s.Deploys && s.Manifest.IdleHook() != "":
 		return s.Manifest.IdleHook()
+	case s.Pinned && !s.Manifest.IsLasting():
+		return "a pinned set runs no hooks or Jobs"
 	case s.LastVerdict.Status == Withdrawn:
 		return s.LastVerdict.Reason
 	}
@@ -108,7 +112,9 @@ func screenLive(s Subject) (Screening, error) {
 		return Screening{Untouchable, "it exists, and the manifest has " + object.FluxSSAKey + ": IfNotPresent"}, nil
 	case s.Manifest.CreateOnly:
 		return Screening{Untouchable, "it exists, and as in Helm, crds/ is only for creating"}, nil
-	case s.Rival != "" && !s.Deploys:
+	case s.Pinned && s.Deployment && s.Manifest.GroupKind() == object.CRD:
+		return Screening{Untouchable, "a rollback leaves a CRD as it is"}, nil
+	case s.Rival != "" && (!s.Deploys || s.Pinned):
 		return Screening{Untouchable, "it belongs to " + s.Rival}, nil
 	case s.Transfer.Is == Taken:
 		return Screening{Untouchable, s.Transfer.Reason}, nil

@@ -59,6 +59,9 @@ func (s *Source) renderChart(ctx context.Context, r *rendering) error {
 	}
 	stored := s.Inventory.Revisions()
 	damage, err := r.chart.checkValuesFiles(stored.Release)
+	if r.recalled != nil { // Its files are as they were when it was deployed.
+		damage, err = nil, nil
+	}
 	if err != nil {
 		return err
 	}
@@ -121,6 +124,8 @@ func (s *Source) renderRelease(ctx context.Context, r *rendering, stored invento
 		return nil, err
 	}
 	switch {
+	case r.recalled != nil:
+		return s.renderRecalled(ctx, r, stored, h)
 	case stored.Revision == "":
 		return s.renderFirst(ctx, r.chart, h)
 	case h.FromEarlierTrueup:

@@ -20,6 +20,7 @@ type Snapshot struct {
 	Revision string
 	Origin   inventory.Origin
 	inventory.Identity
+	Recipe inventory.Recipe
 	// Release is zero unless the source is a chart.
 	Release Release
 	// Kept has the set's objects that the rendering lacks, and that are not to be pruned for that, each with the reason.
@@ -126,6 +127,11 @@ func (snap *Snapshot) Is(other *Snapshot) bool {
 		return snap == other
 	}
 	return snap.Revision == other.Revision && snap.Identity == other.Identity
+}
+
+// Rendering returns what an inventory keeps of the snapshot.
+func (snap *Snapshot) Rendering() inventory.Rendering {
+	return inventory.Rendering{Revision: snap.Revision, Identity: snap.Identity, Origin: snap.Origin, Recipe: snap.Recipe}
 }
 
 // IsInForce reports whether the inventory has this snapshot as its revision in force. snap may be nil.

@@ -69,6 +69,8 @@ type rendering struct {
 	result   render.Result
 	err      error
 	snapshot *Snapshot
+	// recalled is nil unless it is to be an earlier deploy again.
+	recalled *inventory.Rendering
 }
 
 func (r *rendering) awaitsRendering() bool { return r.chart != nil && r.chart.last == nil }
@@ -226,6 +228,7 @@ func (s *Source) place(ctx context.Context, r *rendering) (*Snapshot, error) {
 		snap.Kept = s.keptOf(ctx, r.chart.last, snap)
 	}
 	snap.Damage = r.result.Damage
+	snap.Recipe = s.recipeOf(snap)
 	r.snapshot = snap
 	return snap, nil
 }

@@ -30,6 +30,8 @@ type announcements struct {
 	// pause is what was said of the object's own pause, and ownPause is set while that is in force.
 	pause    string
 	ownPause bool
+	// pauseEnds is the end of the pause that was last warned of.
+	pauseEnds time.Time
 }
 
 func (s *announcements) forgetDrift() {

@@ -29,6 +29,9 @@ func (st *Step) Label(wave *int, hook *object.Hook) {
 	}
 }
 
+// Pin holds the step to the rules of a pinned set.
+func (st *Step) Pin() { st.pinned = true }
+
 // Listed takes the object from a list of its kind.
 func (st *Step) Listed(u *unstructured.Unstructured, item cluster.Item) {
 	st.seen = st.set.Sight(u)

@@ -165,11 +165,12 @@ func (s *resolution) act(ctx context.Context, outcome decide.Outcome, facts deci
 	case decide.Converge:
 		s.matches()
 	case decide.Rest:
-		st.rest(outcome.Reason)
+		st.rest(st.noteFix(outcome.Reason))
 	case decide.LeaveDrifted:
 		st.leaveDrift(report.Drifted, outcome.Reason, outcome.Detection)
 	case decide.LeavePaused:
 		st.leaveDrift(report.Paused, outcome.Reason, outcome.Detection)
+		st.noteUnmerged(outcome.PauseEnds)
 		st.cachePlan()
 	case decide.Preview:
 		st.announceDetection(outcome.Detection, "")

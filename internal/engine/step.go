@@ -35,6 +35,8 @@ type Step struct {
 	full bool
 	// deployment is set if the manifest had yet to be applied when the step began.
 	deployment bool
+	// pinned is set if a pin has chosen the snapshot.
+	pinned bool
 	// replaces is set for another run of a hook or a Job. It reports whether the live object must make way.
 	replaces func(*live.Sighting) bool
 	ignore   apply.Ignore
@@ -275,7 +277,7 @@ func (st *Step) subject() decide.Subject {
 	subject := decide.Subject{
 		Manifest: st.manifest, Seen: st.seen, Deploys: st.set.Deploys(), Adopt: st.set.Settings.Adopt, Creates: st.set.Identity.Creates,
 		Deployment: st.deployment, Overtaken: st.overtaken(), LastVerdict: st.set.Owner.LastVerdict(),
-		HoldKey: st.set.holdKey(), Departed: st.snap.Departed[st.manifest.ID], NeedsPlan: st.NeedsPlan(),
+		HoldKey: st.set.holdKey(), Departed: st.snap.Departed[st.manifest.ID], NeedsPlan: st.NeedsPlan(), Pinned: st.pinned,
 	}
 	if st.snap.Basis != nil {
 		subject.Exemption = st.snap.Basis.Exemption(st.manifest)
@@ -298,6 +300,7 @@ func (st *Step) overtaken() bool { return !st.deployment && st.IsUndeployed() }
 func (st *Step) request() apply.Request {
 	record := st.record()
 	request := apply.Request{Manifest: st.manifest, Live: st.object, Ignore: st.ignore, Mutators: st.mutators, Deployment: st.deployment}
+	request.Pinned = st.pinned
 	request.Admitted = record.Admission.Fields
 	if key := st.set.holdKey(); st.seen.Owns(key) { // The hold may stand where the manifest says "enabled".
 		request.Ignore.Paths = append(slices.Clip(request.Ignore.Paths), field.Annotation(key).String())

@@ -56,7 +56,7 @@ func (g *Group) whyUnmet(ctx context.Context, e *entry, waiter *sibling) (why st
 
 // whyUnmet is called with mu held.
 func (m *member) whyUnmet() string {
-	switch current := m.isCurrent(); {
+	switch current := m.counts(); {
 	case !current && m.outcome.Fault != "" && m.group.isFresh(m.outlook, m.slot):
 		return "which has failed"
 	case !current:
@@ -76,7 +76,7 @@ func (g *Group) whyUnmetElsewhere(e *entry, seen *outlook) string {
 		current = stored.Entry == seen.entry && stored.Files == seen.files
 	}
 	switch {
-	case !current:
+	case !current && !stored.Pinned:
 		return "which another process has yet to deploy at this commit"
 	case !stored.Ready:
 		return "which another process has yet to find ready"

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"time"
 
 	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/group/record"
@@ -97,6 +98,7 @@ func (l *leaver) Current(ctx context.Context) (owner.Offer, error) {
 	}
 	if why, fault := g.whyKept(l, v, outlooks); why != "" || fault != nil {
 		idle.Abandoned = true
+		idle.AskAgainAt = stored.Pin().At(time.Now()).Freeze.Until
 		idle.Fault = fault
 		idle.Warnings = []string{fmt.Sprintf("it has left %s, so its objects stay, and are not guarded; %s", g.File, why)}
 		return idle, l.store(ctx)
@@ -153,6 +155,8 @@ func (g *Group) whyKept(l *leaver, v *view, outlooks []*outlook) (why string, fa
 	switch {
 	case !g.PruneSets && !daemons.Removable:
 		return "put it back, or pass --prune-sets to delete them", nil
+	case l.Inventory().Pin().At(time.Now()).IsSet():
+		return "it is pinned; to have it deleted, run trueup resume " + l.slot.name, nil
 	case !l.slot.Settings.Prune:
 		return "its entry had prune: false; to have it deleted, put it back with prune: true, and then take it out", nil
 	case v.fault != nil:

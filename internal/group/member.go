@@ -86,6 +86,11 @@ func (m *member) Current(ctx context.Context) (offer owner.Offer, err error) {
 		seen.renames, offer.Fault = m.inherit(ctx)
 	}
 	offer = m.Render(ctx, offer)
+	if offer.Snapshot != nil {
+		listed := *offer.Snapshot
+		listed.Recipe.Set, listed.Recipe.Listing = m.slot.name, m.entry.listing
+		offer.Snapshot = &listed
+	}
 	m.offered = offer.Snapshot
 	seen.take(offer, nil)
 	if m.warning != "" {
@@ -105,10 +110,13 @@ func (m *member) Revisit(ctx context.Context, revision string) (*desired.Snapsho
 	return m.Set.Revisit(ctx, revision)
 }
 
-// hasWork reports whether the inputs are others than those that were last deployed in full.
+// hasWork reports whether the inputs are others than those that were last deployed in full, and may be deployed now.
 func (m *member) hasWork() bool {
 	inputs, _ := m.source.Fetched()
 	stored := m.Inventory().Revisions()
+	if pin := m.Inventory().Pin().At(time.Now()); pin.Freeze.IsSet() || (pin.Rollback.IsSet() && inputs == pin.Rollback.From.Inputs) {
+		return false
+	}
 	return inputs != stored.Inputs || m.Inventory().Delivery().Lags(stored)
 }
 
@@ -154,8 +162,9 @@ func (m *member) change(do func()) {
 	g := m.group
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	standing := func() [5]bool {
-		return [5]bool{m.deployed != nil && m.deployed == m.outlook, m.outcome.Unready == "", m.outcome.Tidy, m.outcome.Fault == "", m.busy}
+	standing := func() [6]bool {
+		o := m.outcome
+		return [6]bool{m.deployed != nil && m.deployed == m.outlook, o.Unready == "", o.Tidy, o.Fault == "", o.Pinned, m.busy}
 	}
 	before, waited := standing(), m.outcome.Waiting
 	do()
@@ -166,6 +175,9 @@ func (m *member) change(do func()) {
 		g.unsaved.Raise()
 	}
 }
+
+// counts reports whether the sets that depend on this one may go on once it is ready. The caller holds mu.
+func (m *member) counts() bool { return m.outcome.Pinned || m.isCurrent() }
 
 // isCurrent reports whether the set has been deployed in full with its latest inputs. The caller holds mu.
 func (m *member) isCurrent() bool {

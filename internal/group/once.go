@@ -148,7 +148,7 @@ func (o *single) await(ctx context.Context, needed *entry, m *member) error {
 func (o *single) isOnlyUnready(m *member) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return !m.slot.Settings.DryRun && m.isCurrent() && m.outcome.Unready != ""
+	return !m.slot.Settings.DryRun && m.counts() && m.outcome.Unready != ""
 }
 
 // letGo drops the records of the objects that other sets have applied since the set's pass.

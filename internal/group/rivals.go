@@ -67,6 +67,8 @@ func (m *member) endPass() {
 	case m.left != nil:
 	case m.offered.IsInForce(stored):
 		m.left, m.inForce = new(stored.Identity), m.offered
+	case stored.Restored:
+		m.left = new(stored.Identity)
 	default:
 		m.left = new(m.found)
 	}

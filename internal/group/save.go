@@ -207,7 +207,8 @@ func (m *member) standing(broken []string) record.Set {
 	}
 	_, isNeeded := g.view.needed[s.name]
 	set.Seen = g.view.commit
-	set.Ready = isNeeded && m.isCurrent() && m.outcome.Unready == ""
+	set.Ready = isNeeded && m.counts() && m.outcome.Unready == ""
+	set.Pinned = m.outcome.Pinned
 	set.Tidy = m.isCurrent() && m.outcome.Tidy
 	set.Waiting, set.Broken = "", ""
 	if m.isBroken() {

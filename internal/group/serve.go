@@ -155,7 +155,7 @@ func (m *member) isOnItsWay() bool {
 		return m.busy
 	}
 	e := m.group.view.byName[m.blockedBy]
-	return e != nil && e.member != nil && e.member.isCurrent() && time.Since(m.blockedSince) < m.slot.Settings.Timeout
+	return e != nil && e.member != nil && e.member.counts() && time.Since(m.blockedSince) < m.slot.Settings.Timeout
 }
 
 // report is about the group itself. err is that of the last poll.

@@ -89,8 +89,15 @@ func (s *sibling) Transfer(ctx context.Context, id object.ID, meta object.Meta, 
 	}
 	if holder.Wants != nil && !holder.Wants[id] {
 		holder.Paused = g.isPaused(ctx, path.Dir(key), path.Base(key), s.slot.Settings.MaxPause)
+		holder.Pinned = g.isPinned(ctx, path.Dir(key), path.Base(key))
 	}
 	return decide.Receive(id, holder, deployment)
+}
+
+// isPinned also holds for a set whose inventory cannot be read.
+func (g *Group) isPinned(ctx context.Context, namespace, name string) bool {
+	stored := secrets.Open(g.Engine.Cluster, namespace, name, true)
+	return stored.Refresh(ctx) != nil || stored.Pin().At(time.Now()).IsSet()
 }
 
 // isPaused also holds for a set whose inventory cannot be read.
@@ -115,9 +122,11 @@ func (s *sibling) Whereabouts(ctx context.Context, dropped []object.ID) decide.W
 	damaged := s.damagedCopies(dropped, v, outlooks)
 
 	g.mu.Lock()
-	siblings := make([]decide.Sibling, len(v.entries))
+	var siblings []decide.Sibling
 	for i, e := range v.entries {
-		siblings[i] = g.asSibling(e, outlooks[i])
+		if e.key != s.slot.key { // What a rollback drops, the set's own latest commit may still have.
+			siblings = append(siblings, g.asSibling(e, outlooks[i]))
+		}
 	}
 	found := decide.Give(dropped, siblings, g.onRecord(s.slot.key).Despite)
 	for _, name := range found.Awaited {

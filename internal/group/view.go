@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/trueup-gitops/trueup/internal/group/record"
+	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/render"
 	"github.com/trueup-gitops/trueup/internal/setsfile"
@@ -46,6 +47,8 @@ type entry struct {
 	values map[string]valuesFile
 	// digest covers those and the keys.
 	digest string
+	// listing is the revision of the source that has the sets file, as it can be fetched again.
+	listing string
 }
 
 type valuesFile struct {
@@ -103,6 +106,7 @@ func (g *Group) newView(at *revision, file []byte, previous *view, onRecord map[
 		if err != nil {
 			return nil, err
 		}
+		e.listing = inventory.Fetchable(at.name, at.commit)
 		v.entries = append(v.entries, e)
 		if listed.Fault == nil {
 			v.byName[e.name] = e
@@ -135,6 +139,11 @@ func (g *Group) newEntry(listed setsfile.Set, source render.Options, previous *v
 		return nil, err
 	}
 	e.listed.Keys = e.keys // They are the same, and are kept only once.
+	e.readValues(source)
+	return e, nil
+}
+
+func (e *entry) readValues(source render.Options) {
 	var texts [][]byte
 	for _, name := range e.keys["values"] {
 		if e.From != nil {
@@ -147,7 +156,6 @@ func (g *Group) newEntry(listed setsfile.Set, source render.Options, previous *v
 		}
 	}
 	e.digest = object.Digest([]any{e.keysDigest, texts})
-	return e, nil
 }
 
 func (g *Group) slotFor(listed setsfile.Set, source render.Options, previous *view) (*slot, error) {

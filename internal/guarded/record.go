@@ -49,6 +49,8 @@ type Set struct {
 	Unverified string `json:"unverified,omitempty"`
 	// Attention has the first few objects that are drifted, paused or have failed.
 	Attention []Object `json:"attention,omitempty"`
+	// FixMerged has the first few paused objects whose edits the source has taken up.
+	FixMerged []string `json:"fixMerged,omitempty"`
 	// NotReady counts the objects that have stayed unready for a minute, and Unready has the first few.
 	NotReady int       `json:"notReady,omitempty"`
 	Unready  []Unready `json:"unready,omitempty"`
@@ -83,6 +85,9 @@ func SetOf(r report.Report, ailing []report.Entry) Set {
 		s.Objects += count
 	}
 	for _, entry := range r.Entries {
+		if entry.FixMerged && len(s.FixMerged) < maxListed {
+			s.FixMerged = append(s.FixMerged, entry.String())
+		}
 		if len(s.Attention) == maxListed || !slices.Contains([]report.Action{report.Drifted, report.Paused, report.Failed}, entry.Action) {
 			continue
 		}

@@ -10,6 +10,7 @@ import (
 type Draft struct {
 	inventory *Inventory
 	revisions Revisions
+	pinning   pinning
 	records   map[object.ID]Record
 	edits     []edit
 	urgent    bool
@@ -48,6 +49,7 @@ func (d *Draft) StoreNow() { d.urgent = true }
 
 func (d *Draft) applyTo(c *contents) {
 	c.Revisions = d.revisions
+	c.pinning = d.pinning
 	for _, e := range d.edits {
 		record := c.records[e.id]
 		record.ID = e.id
@@ -63,7 +65,7 @@ func (inv *Inventory) Transact(ctx context.Context, change func(*Draft) error) e
 	inv.io.Lock()
 	defer inv.io.Unlock()
 	return inv.despiteConflicts(ctx, func() error {
-		draft := &Draft{inventory: inv, revisions: inv.Revisions(), records: map[object.ID]Record{}}
+		draft := &Draft{inventory: inv, revisions: inv.Revisions(), pinning: inv.pinning(), records: map[object.ID]Record{}}
 		if err := change(draft); err != nil {
 			return err
 		}

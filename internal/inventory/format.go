@@ -28,6 +28,7 @@ const (
 type contents struct {
 	Revisions
 	account
+	pinning
 	records map[object.ID]Record
 }
 
@@ -45,6 +46,7 @@ type document struct {
 	Version int `json:"version"`
 	Revisions
 	account
+	pinning
 	// Delivery is nil in the inventories of earlier releases.
 	Delivery *Delivery `json:"delivery"`
 	Objects  []Record  `json:"objects"`
@@ -63,7 +65,7 @@ func encode(c contents) ([]byte, error) {
 	zipper, _ := zippers.Get().(*gzip.Writer)
 	defer zippers.Put(zipper)
 	zipper.Reset(&packed)
-	doc := document{Version: FormatVersion, Revisions: c.Revisions, account: c.account, Delivery: &c.Delivery, Objects: objects}
+	doc := document{Version: FormatVersion, Revisions: c.Revisions, account: c.account, pinning: c.pinning, Delivery: &c.Delivery, Objects: objects}
 	err := errors.Join(json.NewEncoder(zipper).Encode(doc), zipper.Close())
 	return packed.Bytes(), err
 }
@@ -85,7 +87,7 @@ func decode(packed []byte) (contents, error) {
 	if doc.Version != FormatVersion || doc.Objects == nil {
 		return contents{}, fmt.Errorf("its content is not of format version %d", FormatVersion)
 	}
-	c := contents{Revisions: doc.Revisions, account: doc.account, records: make(map[object.ID]Record, len(doc.Objects))}
+	c := contents{Revisions: doc.Revisions, account: doc.account, pinning: doc.pinning, records: make(map[object.ID]Record, len(doc.Objects))}
 	c.Delivery = *cmp.Or(doc.Delivery, new(deliveryOf(doc.Revisions)))
 	for _, record := range doc.Objects {
 		if record.Kind == "" || record.Name == "" {

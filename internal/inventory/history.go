@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"reflect"
@@ -10,7 +11,7 @@ import (
 )
 
 // keptDeploys is the length of a set's history.
-const keptDeploys = 10
+const keptDeploys = 30
 
 // Deploy is one revision's rollout, which may have taken several passes.
 type Deploy struct {
@@ -23,6 +24,11 @@ type Deploy struct {
 	Health Readiness `json:"health,omitempty"`
 	// Objects counts its writes, by action.
 	Objects map[string]int `json:"objects,omitempty"`
+	// Changes names the most telling of those.
+	Changes []Change `json:"changes,omitempty"`
+	// Rendering is zero for a deploy of an earlier release. Restored is set for that of a rollback.
+	Rendering Rendering `json:"rendering,omitzero"`
+	Restored  bool      `json:"restored,omitempty"`
 }
 
 // Summary says what it wrote.
@@ -98,23 +104,39 @@ func (inv *Inventory) History() []Deploy {
 	return inv.current.History
 }
 
-// NoteDeploy adds a pass to the history. One that wrote nothing is no deploy, unless it ends one or fails.
+// NoteDeploy adds a pass to the history. One that wrote nothing is no deploy, unless it ends one, fails, or has other
+// manifests than the last, as when a fix is merged that the cluster has already.
 // It returns the whole deploy, and whether its result is news.
 func (inv *Inventory) NoteDeploy(pass Deploy) (deploy Deploy, news bool) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	history := slices.Clone(inv.current.History)
-	if last := len(history) - 1; last >= 0 && history[last].Revision == pass.Revision && history[last].Result != Complete {
-		before := history[last]
-		history[last] = before.continued(pass)
-		inv.current.History = history
-		return history[last], before.Result != history[last].Result
+	var last Deploy
+	if len(history) > 0 {
+		last = history[len(history)-1]
 	}
-	if len(pass.Objects) == 0 && pass.Result != Failed {
+	switch idle := len(pass.Objects) == 0 && pass.Result != Failed; {
+	case last.goesOnWith(pass):
+		deploy = last.continued(pass)
+		history[len(history)-1] = deploy
+		news = last.Result != deploy.Result
+	case !idle:
+		history = append(history, pass)
+		deploy, news = pass, true
+	case pass.Result != Complete || last.Rendering.Recipe.Digest == pass.Rendering.Recipe.Digest:
 		return pass, false
+	case last.Result == Complete && last.Rendering == Rendering{}: // An earlier release has deployed just this.
+		history[len(history)-1].Rendering = pass.Rendering
+	default:
+		history = append(history, pass)
 	}
-	inv.current.History = latestOf(append(history, pass))
-	return pass, true
+	inv.current.History = latestOf(history)
+	return deploy, news
+}
+
+func (d Deploy) goesOnWith(pass Deploy) bool {
+	isSame := d.Revision == pass.Revision && d.Restored == pass.Restored && cmp.Or(d.Rendering.Content, pass.Rendering.Content) == pass.Rendering.Content
+	return isSame && d.Result != "" && d.Result != Complete
 }
 
 func (d Deploy) continued(pass Deploy) Deploy {
@@ -122,6 +144,8 @@ func (d Deploy) continued(pass Deploy) Deploy {
 		return d
 	}
 	d.Result = pass.Result
+	d.Rendering = pass.Rendering
+	d.Changes = MostTelling(slices.Concat(d.Changes, pass.Changes))
 	objects := map[string]int{}
 	maps.Copy(objects, d.Objects)
 	for action, count := range pass.Objects {
@@ -139,7 +163,10 @@ func latestOf(history []Deploy) []Deploy { return history[max(0, len(history)-ke
 func mergeHistory(base, ours, theirs []Deploy) []Deploy {
 	merged := slices.Clone(theirs)
 	for _, our := range ours {
-		same := func(other Deploy) bool { return other.Revision == our.Revision && other.Time.Equal(our.Time) }
+		same := func(other Deploy) bool {
+			contents := []string{our.Rendering.Content, other.Rendering.Content}
+			return other.Revision == our.Revision && other.Time.Equal(our.Time) && (contents[0] == contents[1] || slices.Contains(contents, ""))
+		}
 		was, at := slices.IndexFunc(base, same), slices.IndexFunc(merged, same)
 		switch {
 		case was < 0 && at < 0:

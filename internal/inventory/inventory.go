@@ -256,7 +256,7 @@ func (inv *Inventory) write(ctx context.Context, draft *Draft) error {
 		inv.mu.Unlock()
 		return nil
 	}
-	next := contents{Revisions: inv.current.Revisions, account: inv.current.account, records: maps.Clone(inv.current.records)}
+	next := contents{Revisions: inv.current.Revisions, account: inv.current.account, pinning: inv.current.pinning, records: maps.Clone(inv.current.records)}
 	previous := inv.head
 	inv.mu.Unlock()
 
@@ -309,5 +309,6 @@ func (inv *Inventory) Remove(ctx context.Context) (removed bool, err error) {
 	inv.stored = contents{}
 	inv.current.Revisions = Revisions{}
 	inv.current.account = account{}
+	inv.current.pinning = pinning{}
 	return true, nil
 }

@@ -9,7 +9,7 @@ import (
 
 // merge redoes this process's changes, from base to ours, on what another run stored.
 func merge(base, ours, theirs contents, modified map[object.ID]struct{}) contents {
-	merged := contents{Revisions: theirs.Revisions, records: maps.Clone(theirs.records)}
+	merged := contents{Revisions: theirs.Revisions, pinning: theirs.pinning, records: maps.Clone(theirs.records)}
 	// What this run says of its own revision is void once another run has begun a different one.
 	if ours.rollout() != base.rollout() || (ours.rollout() == theirs.rollout() && !ours.Equal(base.Revisions)) {
 		merged.Revisions = ours.Revisions
@@ -51,6 +51,8 @@ func mergeRecord(base, ours, theirs Record, overtaken bool) Record {
 		merged.Deploying = true // The other run found the mark set, and relies on it.
 	}
 	merged.Protected = pick(base.Protected, ours.Protected, theirs.Protected)
+	merged.Received = ours.Received || theirs.Received
+	merged.FixMerged = pick(base.FixMerged, ours.FixMerged, theirs.FixMerged)
 	merged.Place = pick(base.Place, ours.Place, theirs.Place)
 	merged.Pause = pick(base.Pause, ours.Pause, theirs.Pause)
 	merged.DriftedSince = pick(base.DriftedSince, ours.DriftedSince, theirs.DriftedSince)

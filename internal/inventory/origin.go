@@ -23,6 +23,9 @@ type Revisions struct {
 	// Installing is set until the set's first rollout is complete.
 	Installing bool    `json:"installing,omitempty"`
 	Release    Release `json:"release,omitzero"`
+	Recipe     Recipe  `json:"recipe,omitzero"`
+	// Restored is set if a rollback has put it in force, which has left out some of it.
+	Restored bool `json:"restored,omitempty"`
 	Origin
 	// Time is when the revision came into force.
 	Time time.Time `json:"time,omitzero"`
@@ -104,7 +107,8 @@ func (inv *Inventory) Inherit(former *Inventory) {
 	defer former.mu.RUnlock()
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	inv.current = contents{Revisions: former.current.Revisions, account: former.current.account, records: maps.Clone(former.current.records)}
+	inv.current = former.current
+	inv.current.records = maps.Clone(former.current.records)
 	inv.current.Path = "" // A renamed folder is no other source.
 	for id, record := range inv.current.records {
 		record.Deploying = record.Deploying || (!record.Hook && !object.RunsOnce(id.GroupKind()))

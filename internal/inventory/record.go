@@ -17,6 +17,10 @@ type Record struct {
 	Deploying bool `json:"deploying,omitempty"`
 	// Protected is set if the manifest opted out of pruning.
 	Protected bool `json:"protected,omitempty"`
+	// Received is set if the object has come from another set.
+	Received bool `json:"received,omitempty"`
+	// FixMerged is a digest of a paused object when the source was found to have its edits.
+	FixMerged string `json:"fixMerged,omitempty"`
 	Place
 	Run Run `json:"run,omitzero"`
 	// DriftedSince is when drift that is still there was first seen.

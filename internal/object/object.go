@@ -151,6 +151,9 @@ func (m *Manifest) Content() Frozen { return m.content }
 // IsProtected reports whether the object is never to be pruned.
 func (m *Manifest) IsProtected() bool { return m.NeverPruned || m.Protection() != "" }
 
+// IsLasting reports whether the object is part of what a set has, as opposed to a hook or a Job that runs on the way there.
+func (m *Manifest) IsLasting() bool { return m.Hook() == nil && !RunsOnce(m.GroupKind()) }
+
 // Mentions reports whether the content has this key, or this value, anywhere. It spares decoding most manifests.
 func (m *Manifest) Mentions(word string) bool { return m.content.mentions(word) }
 

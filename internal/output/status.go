@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/redact"
@@ -43,6 +44,7 @@ func (p Printer) PrintStatus(report status.Report, detailed bool) error {
 		if set.Abandoned {
 			lines = append(lines, newLine(changed, "%s/%s: abandoned: it has left the sets file of %s, and is not guarded", set.Namespace, set.Name, set.Group))
 		}
+		lines = append(lines, pinLines(set)...)
 		if set.Waiting != nil {
 			lines = append(lines, waitingLine(set, now))
 		}
@@ -50,6 +52,9 @@ func (p Printer) PrintStatus(report status.Report, detailed bool) error {
 			lines = append(lines, setDetails(set, now)...)
 		} else {
 			lines = append(lines, unreadyLines(set)...)
+			for _, pause := range list.Where(set.Pauses, func(pause status.Pause) bool { return pause.CanEnd }) {
+				lines = append(lines, newLine(added, "%s/%s: %s: %s", set.Namespace, set.Name, placed(pause.Target), decide.PauseCanEnd))
+			}
 		}
 	}
 	lines = appendSection(lines, "Guarded beside Flux and Helm:", guardedLines(report.Guarded, now))
@@ -65,6 +70,19 @@ func (p Printer) PrintStatus(report status.Report, detailed bool) error {
 			"Other drift is as of RECORDED, when a run last had something to note."))
 	}
 	return p.printLines(report, "status", lines)
+}
+
+func pinLines(set status.Set) []line {
+	switch pin := set.Pin; {
+	case pin == nil:
+		return nil
+	case pin.Failure != "":
+		return []line{newLine(faulty, "%s/%s: to be %s, which has failed: %s", set.Namespace, set.Name, shortRevision(pin.Text), pin.Failure)}
+	case pin.Pending:
+		return []line{newLine(changed, "%s/%s: to be %s; its daemon or the next run deploys that", set.Namespace, set.Name, shortRevision(pin.Text))}
+	default:
+		return []line{newLine(changed, "%s/%s: %s", set.Namespace, set.Name, shortRevision(pin.Text))}
+	}
 }
 
 func waitingLine(set status.Set, now time.Time) line {
@@ -113,6 +131,9 @@ func guardedLines(sets []status.Guarded, now time.Time) []line {
 			set.Name, shortRevision(set.Revision), fmt.Sprint(set.Objects), fmt.Sprint(set.Drifted), fmt.Sprint(set.Paused),
 			age(set.Recorded, now), stateOf(set),
 		})
+		for _, name := range set.FixMerged {
+			attention = append(attention, newLine(added, "%s: %s: %s", set.Name, name, decide.PauseCanEnd))
+		}
 		for _, o := range set.Unready {
 			attention = append(attention, newLine(changed, "%s: %s is not ready: %s", set.Name, o.Name, o.Cause))
 		}
@@ -205,7 +226,7 @@ func revisionName(revision, commit string) string {
 	return shortRevision(revision)
 }
 
-var longDigest = regexp.MustCompile(`sha\d+:([0-9a-f]{7})[0-9a-f]+$`)
+var longDigest = regexp.MustCompile(`sha\d+:([0-9a-f]{7})[0-9a-f]+\b`)
 
 func shortRevision(revision string) string { return longDigest.ReplaceAllString(revision, "$1") }
 
@@ -250,6 +271,8 @@ func pauseRows(pauses []status.Pause, now time.Time) [][]string {
 	return rows
 }
 
+const shownDeploys = 10
+
 func setDetails(set status.Set, now time.Time) []line {
 	lines := []line{{}, newLine(plain, "Objects of %s/%s that need attention: %d", set.Namespace, set.Name, len(set.Attention))}
 	for _, o := range set.Attention {
@@ -259,7 +282,7 @@ func setDetails(set status.Set, now time.Time) []line {
 		lines = append(lines, newLine(faint, "The health of %s is unknown; --health-rules can say when it is ready.", placed(target)))
 	}
 	rows := [][]string{{"DEPLOYED", "REVISION", "RESULT", "OBJECTS", "HEALTH"}}
-	for _, deploy := range set.Deploys {
+	for _, deploy := range set.Deploys[:min(len(set.Deploys), shownDeploys)] {
 		readiness := cmp.Or(string(deploy.Health), "unknown")
 		rows = append(rows, []string{age(deploy.Time, now), shortRevision(deploy.Revision), string(deploy.Result), deploy.Summary(), readiness})
 	}

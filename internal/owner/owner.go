@@ -142,6 +142,8 @@ type Rival struct {
 type Deployer interface {
 	// Revisit returns the snapshot of an earlier revision, or nil if there is no history.
 	Revisit(ctx context.Context, revision string) (*desired.Snapshot, error)
+	// Recall returns the snapshot of an earlier deploy, just as that was, or says why it cannot.
+	Recall(ctx context.Context, then inventory.Rendering) (*desired.Snapshot, error)
 	// Remember stores what a chart generated for the snapshot. It fails with inventory.ErrOutdated if another run was first.
 	Remember(ctx context.Context, snap *desired.Snapshot) error
 	// Forget deletes that, once the set has no objects left.
@@ -211,6 +213,8 @@ type Sibling interface {
 type Outcome struct {
 	// Deployed is set if every object has the revision that was offered, and Tidy if the set has no others left.
 	Deployed, Tidy bool
+	// Pinned is set if a pin has chosen the revision, and no rollout of that is under way.
+	Pinned bool
 	// Waiting and Fault say why not, if they are not "".
 	Waiting, Fault string
 	// Unready names an object that is not ready, or is "".

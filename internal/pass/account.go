@@ -59,13 +59,24 @@ func (p *pass) noteDeploy(ctx context.Context) *inventory.Deploy {
 	}
 	deploy := inventory.Deploy{Revision: p.snap.Revision, Result: inventory.Complete, Objects: map[string]int{}}
 	deploy.Time = time.Now().UTC().Truncate(time.Second)
+	deploy.Rendering = p.snap.Rendering()
+	deploy.Restored = p.pinned.Rollback.IsSet()
 	counts := map[report.Action]int{}
 	for _, entry := range p.pruned {
 		counts[entry.Action]++
+		if entry.Action == report.Deleted {
+			deploy.Changes = append(deploy.Changes, inventory.Change{ID: entry.ID, Action: string(entry.Action)})
+		}
 	}
 	for _, it := range list.Where(p.items, (*item).IsDeployment) {
 		counts[it.Action()]++
+		if it.Action().Applies() {
+			change := inventory.Change{ID: it.Manifest().ID, Action: string(it.Action()), Hook: it.isHook}
+			change.FormerImages, change.Images = it.Entry().Images()
+			deploy.Changes = append(deploy.Changes, change)
+		}
 	}
+	deploy.Changes = inventory.MostTelling(deploy.Changes)
 	for action, count := range counts {
 		if (action.Applies() || action == report.Deleted) && count > p.counted[action] {
 			deploy.Objects[string(action)] = count - p.counted[action]

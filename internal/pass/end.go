@@ -58,9 +58,9 @@ func (p *pass) writeReport() {
 		p.report.Add(entry)
 	}
 	p.reportMoves()
-	for _, id := range slices.SortedFunc(maps.Keys(p.snap.Kept), object.Compare) {
+	for _, id := range slices.SortedFunc(maps.Keys(p.kept), object.Compare) {
 		ref, _ := p.set.Cluster.Ref(id, "") // A kind that is gone has no version.
-		p.report.Add(report.Entry{ID: id, Version: ref.GVK.Version, Action: report.Unchanged, Reason: p.snap.Kept[id]})
+		p.report.Add(report.Entry{ID: id, Version: ref.GVK.Version, Action: report.Unchanged, Reason: p.kept[id]})
 	}
 	p.report.Unverified = p.snap.Unverified.String()
 	for _, m := range p.snap.Unverified.Objects {

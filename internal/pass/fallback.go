@@ -29,13 +29,14 @@ func (r *Runner) fallBack(failed Result, refused *desired.Snapshot, request Requ
 	}
 	var p *pass
 	var result Result
-	if !snap.Is(refused) && isStored(snap, stored) && !rollout.StandsHalfway(stored) {
-		p = r.passOver(snap, request)
+	// A pass over what a rollback has restored would now run its hooks, and prune what that has spared.
+	if !snap.Is(refused) && isStored(snap, stored) && !rollout.StandsHalfway(stored) && !stored.Restored {
+		p = r.passOver(snap, inventory.Pin{}, request)
 		result = p.run(ctx)
 	}
 	if p == nil || p.wasRefused() {
 		failed.Report.Errors = append(failed.Report.Errors, result.Report.Errors...)
-		p = r.passGuarding(r.withEarlier(ctx, s.InForce().Succeed(snap, s.Inventory.All())), request)
+		p = r.passGuarding(r.withEarlier(ctx, s.InForce().Succeed(snap, s.Inventory.All())), inventory.Pin{}, request)
 		result = p.run(ctx)
 	}
 	guarded := &result.Report
@@ -51,9 +52,13 @@ func (r *Runner) fallBack(failed Result, refused *desired.Snapshot, request Requ
 	return result
 }
 
+// actionOn takes a nil pass for one that has done nothing.
 func (p *pass) actionOn(id object.ID) report.Action {
-	if it := p.byID[id]; it != nil {
-		return it.Action()
+	if p != nil && p.byID[id] != nil {
+		return p.byID[id].Action()
+	}
+	if p != nil && p.kept[id] != "" {
+		return report.Unchanged
 	}
 	return ""
 }
@@ -66,6 +71,11 @@ func (r *Runner) lastGood(ctx context.Context, stored inventory.Revisions, refus
 		return refused
 	case stored.Revision == "" || isStored(target, stored):
 		return target
+	}
+	if stored.Recipe.Digest != "" {
+		if snap, err := r.set.Deployer.Recall(ctx, stored.Rendering()); err == nil {
+			return snap
+		}
 	}
 	// The manifests that a refused revision did not change are still the ones in force.
 	return cmp.Or(r.revisit(ctx, stored.Revision), target, refused)

@@ -26,7 +26,8 @@ func (p *pass) drive(ctx context.Context) {
 	for move := p.board.Next(); move.Do != rollout.End; move = p.board.Next() {
 		results := p.make(ctx, move)
 		results.Cancelled = errors.Is(ctx.Err(), context.Canceled)
-		p.outdated = p.outdated || errors.Is(results.Err, inventory.ErrOutdated)
+		p.outdated = p.outdated || errors.Is(results.Err, inventory.ErrOutdated) ||
+			(errors.Is(results.Err, inventory.ErrRepinned) && p.board.Progress().Status == rollout.Validating)
 		p.report.Fail(results.Err)
 		p.board.After(results)
 	}

@@ -1,6 +1,7 @@
 package pass
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -41,6 +42,10 @@ type pass struct {
 	byID  map[object.ID]*item
 	// stale has the objects that have left the set, in the order of pruning.
 	stale []inventory.Record
+	// kept has those that are not to be pruned, each with the reason.
+	kept map[object.ID]string
+	// pinned is the pin that has chosen the revision, if any.
+	pinned inventory.Pin
 	// whereabouts has those that other sets want, which are not among stale.
 	whereabouts decide.Whereabouts
 	// after is the Offer's.
@@ -49,7 +54,7 @@ type pass struct {
 	board    *rollout.Board
 	ownWatch ownWatch
 
-	// outdated is set if the chart must be rendered again, as another run has deployed it meanwhile.
+	// outdated is set if the pass must begin again, as another run has deployed the chart meanwhile, or the pin has changed.
 	outdated bool
 
 	// rules has the health rule of each object that has one.
@@ -68,20 +73,23 @@ type pass struct {
 	nextAt time.Time
 }
 
-// passOver returns a pass that deploys snap, or guards it if that is not trueup's job.
-func (r *Runner) passOver(snap *desired.Snapshot, request Request) *pass {
+// passOver returns a pass that deploys snap, or guards it if that is not trueup's job. pinned is the pin that has chosen snap.
+func (r *Runner) passOver(snap *desired.Snapshot, pinned inventory.Pin, request Request) *pass {
 	s := r.set
-	p := r.newPass(desired.Only(snap), request)
+	p := r.newPass(desired.Only(snap), pinned, request)
 	if s.Deploys() {
 		p.deploys = true
 		p.inForce = s.InForce().Succeed(snap, s.Inventory.All())
 		p.revision = rollout.Revision{
 			Name: snap.Revision, Identity: snap.Identity, Origin: snap.Origin, Release: snap.Release.Release, Basis: snap.Release.Basis, Damage: snap.Damage,
+			Recipe: snap.Recipe, Pin: r.pin.Key(), Pinned: pinned.IsSet(),
+			Restored: pinned.Rollback.IsSet() || (pinned.IsSet() && s.Inventory.Revisions().Restored),
 		}
 		// A commit that changes nothing of a group's set is not even noted in its inventory. The group's record has that.
 		if stored := s.Inventory.Revisions(); s.Sibling != nil && stored.Identity == snap.Identity && !snap.Origin.Replaces(stored.Origin) {
 			p.revision.Name = stored.Revision
 			p.revision.Origin = stored.Origin
+			p.revision.Recipe = cmp.Or(stored.Recipe, snap.Recipe)
 		}
 		p.revision.Order, p.disorder = rollout.Arrange(snap.Catalog, chart.HookOrder)
 	}
@@ -96,8 +104,8 @@ func (r *Runner) passOver(snap *desired.Snapshot, request Request) *pass {
 }
 
 // passGuarding returns a pass that guards each object as it was last applied.
-func (r *Runner) passGuarding(inForce *desired.InForce, request Request) *pass {
-	p := r.newPass(inForce, request)
+func (r *Runner) passGuarding(inForce *desired.InForce, pinned inventory.Pin, request Request) *pass {
+	p := r.newPass(inForce, pinned, request)
 	for _, candidate := range inForce.Snapshots() {
 		for _, m := range candidate.Manifests {
 			if snap, manifest := inForce.Lookup(r.set.Record(m.ID)); manifest != nil && p.byID[m.ID] == nil {
@@ -110,8 +118,8 @@ func (r *Runner) passGuarding(inForce *desired.InForce, request Request) *pass {
 	return p
 }
 
-func (r *Runner) newPass(inForce *desired.InForce, request Request) *pass {
-	p := &pass{Runner: r, request: request, inForce: inForce, snap: inForce.Target, byID: map[object.ID]*item{}}
+func (r *Runner) newPass(inForce *desired.InForce, pinned inventory.Pin, request Request) *pass {
+	p := &pass{Runner: r, request: request, inForce: inForce, snap: inForce.Target, pinned: pinned, byID: map[object.ID]*item{}}
 	p.mutators = &admission.Mutators{Cluster: r.set.Cluster}
 	p.report = report.New(r.set.Identity.Name, r.set.Settings.DryRun)
 	p.report.Revision = p.snap.Revision
@@ -135,14 +143,25 @@ func (p *pass) add(snap *desired.Snapshot, manifest *object.Manifest) {
 	hook := s.HookOf(manifest)
 	it.isHook = hook != nil
 	it.Label(number, hook)
+	if p.pinned.IsSet() {
+		it.Pin()
+	}
 	p.items = append(p.items, it)
 	p.byID[it.id] = it
 }
 
 func (p *pass) findStale() {
-	p.stale = list.Where(p.set.Inventory.All(), func(record inventory.Record) bool {
-		return p.byID[record.ID] == nil && p.snap.Kept[record.ID] == "" && !p.snap.Unverified.Covers(record.ID)
-	})
+	p.kept = map[object.ID]string{}
+	for _, record := range p.set.Inventory.All() {
+		if p.byID[record.ID] != nil || p.snap.Unverified.Covers(record.ID) {
+			continue
+		}
+		if reason := cmp.Or(p.snap.Kept[record.ID], p.whySpared(record)); reason != "" {
+			p.kept[record.ID] = reason
+		} else {
+			p.stale = append(p.stale, record)
+		}
+	}
 	slices.SortFunc(p.stale, func(a, b inventory.Record) int { return object.Compare(b.ID, a.ID) })
 }
 
@@ -181,6 +200,7 @@ func (p *pass) run(ctx context.Context) Result {
 	}
 	result.Report = p.report
 	result.unready = p.unready
+	result.outdated = p.outdated
 	result.NextAt = decide.Earliest(p.nextAt, p.board.RetryAt())
 	return result
 }
@@ -188,7 +208,11 @@ func (p *pass) run(ctx context.Context) Result {
 func (p *pass) newBoard() *rollout.Board {
 	s := p.set
 	if !p.deploys {
-		return rollout.Guard(p.findings(list.Where(p.items, func(it *item) bool { return !it.isHook })))
+		withheld := "not applied, because of the errors in its revision"
+		if p.pinned.IsSet() {
+			withheld = waitsForPin
+		}
+		return rollout.Guard(p.findings(list.Where(p.items, func(it *item) bool { return !it.isHook })), withheld)
 	}
 	settings := rollout.Settings{
 		DryRun: s.Settings.DryRun, Wait: s.Settings.Wait || p.request.Wait, Prune: s.Settings.Prune, Orphan: s.Settings.Orphan,

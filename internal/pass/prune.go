@@ -16,6 +16,7 @@ import (
 
 func (p *pass) newPruning() *prune.Pruning {
 	pruning := &prune.Pruning{Set: p.set, Snap: p.snap, Stale: p.stale, Wanted: map[types.UID]bool{}, InUse: p.whereabouts.InUse, Blockers: p.blockers}
+	pruning.Pinned = p.pinned.IsSet()
 	for _, it := range p.items {
 		if it.Seen() != nil {
 			pruning.Wanted[it.Seen().UID] = true

@@ -37,6 +37,10 @@ type Runner struct {
 	// logged has the warnings of the last pass. failure and refused are what the team was last told.
 	logged           map[string]bool
 	failure, refused string
+	// pin is the set's as the pass began, and toldPin the key of the one that the team knows of.
+	pin     inventory.Pin
+	toldPin string
+	mending mending
 	// revisited is the earlier revision that was fetched again for the objects that still stand at it.
 	revisited string
 	// checkedStale is the rendering for which the objects that await --prune were last looked for.
@@ -70,6 +74,8 @@ type Result struct {
 	// deployed is the deploy that the pass has completed, if any, and refused the newest revision, if that was refused.
 	deployed *inventory.Deploy
 	refused  string
+	// isRefused is set if what was offered has not come into force. outdated is set if the offer must be asked for again.
+	isRefused, outdated bool
 	// unready has those of the report's errors that say why an object is not ready. They are masked.
 	unready []string
 	// outcome is for the set's group.
@@ -108,13 +114,16 @@ func (r *Runner) Pass(ctx context.Context, request Request) (result Result) {
 		return result // What a shutdown interrupts is no fault.
 	}
 	r.logged = result.Report.LogProblems(s.Log, r.logged)
+	r.announcePinsEnd()
 	r.announce(result)
 	if s.Sibling != nil {
 		defer r.tellGroup(result)
 	}
 	s.Engine.Metrics.Passed(s.Identity.Name, time.Since(began), result.Kind())
 	deployed, waiting := r.revisions()
-	s.Engine.Metrics.Revisions(s.Identity.Name, deployed, waiting)
+	pin := result.Report.Pin
+	s.Engine.Metrics.Revisions(s.Identity.Name, deployed, cmp.Or(pin.Holds, waiting))
+	s.Engine.Metrics.Pinned(s.Identity.Name, pin.Rollback.IsSet(), pin.Freeze.IsSet())
 	s.Engine.Metrics.Coverage(s.Identity.Name, result.Report.Unverified != "", result.Report.Unguarded != "")
 	return result
 }
@@ -134,14 +143,31 @@ func (r *Runner) passOverCurrent(ctx context.Context, request Request, rendering
 		}
 		return result
 	}
+	r.pin = s.Inventory.Pin()
+	if pin := r.pin.At(time.Now()); pin.IsSet() && !offer.Idle {
+		result = r.passUnderPin(ctx, pin, offer, request)
+	} else if result = r.passOverOffer(ctx, offer, request); result.isRefused && !result.outdated && s.Daemon != nil {
+		refused := result.refused
+		result = r.fallBack(result, offer.Snapshot, request)
+		result.refused = refused
+	}
+	if result.outdated && renderings > 1 && s.Owner.Refresh(ctx) == nil {
+		return r.passOverCurrent(ctx, request, renderings-1)
+	}
+	result.Report.Waiting = cmp.Or(offer.Waiting, result.Report.Waiting)
+	return result
+}
+
+// passOverOffer deploys or guards what is offered, and nothing else.
+func (r *Runner) passOverOffer(ctx context.Context, offer owner.Offer, request Request) Result {
+	s := r.set
+	result := Result{Report: report.New(s.Identity.Name, s.Settings.DryRun)}
+	result.Report.Revision = offer.Revision
 	refused := true
 	if offer.Snapshot != nil {
-		p := r.passOver(offer.Snapshot, request)
+		p := r.passOver(offer.Snapshot, inventory.Pin{}, request)
 		p.after = offer.After
 		result = p.run(ctx)
-		if p.outdated && renderings > 1 && s.Owner.Refresh(ctx) == nil {
-			return r.passOverCurrent(ctx, request, renderings-1)
-		}
 		refused = p.wasRefused()
 		result.outcome = p.outcome(ctx)
 	}
@@ -151,14 +177,9 @@ func (r *Runner) passOverCurrent(ctx context.Context, request Request, rendering
 	result.Report.Unguarded = offer.Unguarded
 	result.NextAt = decide.Earliest(result.NextAt, offer.AskAgainAt)
 	result.Report.Abandoned = offer.Abandoned
-	if refused && s.Deploys() && !offer.Idle {
-		if s.Daemon != nil {
-			result = r.fallBack(result, offer.Snapshot, request)
-		}
-		if offer.Waiting == "" {
-			result.refused = offer.Revision
-		}
+	result.isRefused = refused && s.Deploys() && !offer.Idle
+	if result.isRefused && offer.Waiting == "" {
+		result.refused = offer.Revision
 	}
-	result.Report.Waiting = cmp.Or(offer.Waiting, result.Report.Waiting)
 	return result
 }

@@ -51,7 +51,10 @@ func (p *pass) outcome(ctx context.Context) owner.Outcome {
 	}
 	isRecorded := func(id object.ID) bool { _, recorded := p.set.Inventory.Get(id); return recorded }
 	outcome := owner.Outcome{Deployed: p.board.Progress().Status == rollout.Complete && p.set.Inventory.Delivery().HeldCount == 0}
-	outcome.Tidy = !slices.ContainsFunc(slices.AppendSeq(p.staleIDs(), maps.Keys(p.whereabouts.Moving)), isRecorded)
+	if p.pinned.IsSet() {
+		outcome = owner.Outcome{Pinned: outcome.Deployed || !p.pinned.Rollback.IsSet() || !p.deploys}
+	}
+	outcome.Tidy = !p.pinned.IsSet() && !slices.ContainsFunc(slices.AppendSeq(p.staleIDs(), maps.Keys(p.whereabouts.Moving)), isRecorded)
 	if p.set.Settings.DryRun {
 		outcome.Deployed = outcome.Deployed && !slices.ContainsFunc(p.items, func(it *item) bool { return it.IsDeployment() && it.Action().Applies() })
 	}
@@ -74,7 +77,7 @@ func (r *Runner) tellGroup(result Result) {
 	outcome.Fault, _ = failureOf(result)
 	r.health.mu.Lock() // So that no older word of its health comes after this.
 	defer r.health.mu.Unlock()
-	if r.set.Daemon != nil && outcome.Deployed {
+	if r.set.Daemon != nil && (outcome.Deployed || outcome.Pinned) {
 		outcome.Unready = r.firstUnready()
 	}
 	r.set.Sibling.NotePass(outcome)

@@ -81,7 +81,7 @@ func (k *kustomization) foresee(ctx context.Context) error {
 	case !k.isTouched(ctx):
 		k.set.keepsObjects = true
 		return nil
-	case k.will.Spec.Suspend:
+	case k.will.Spec.Suspend && k.Renders == nil:
 		k.set.keepsObjects = true
 		k.set.Warnings = []string{"it is suspended, so Flux applies nothing until it is resumed"}
 		return nil
@@ -123,6 +123,9 @@ func (k *kustomization) foreseeApply(ctx context.Context) error {
 	}
 	if err := k.checkVariables(built); err != nil {
 		return err
+	}
+	if k.folders.isProposed(ctx, k.set.source) {
+		k.set.Path = render.Options{Path: k.will.Spec.Path}.Start()
 	}
 	k.set.Warnings = append(k.set.Warnings, built.Warnings...)
 	rules := ownership.NewRules(flux.Manager, slices.Concat(k.OverrideManagers, k.kustomizer.Values("override-manager")))

@@ -32,6 +32,9 @@ type Config struct {
 	DefaultServiceAccount string
 	AgeKeyFile            string
 
+	// Renders, unless nil, picks the releases to render, whether or not Flux would upgrade them. What is suspended is built too.
+	Renders func(set string) bool
+
 	MaxSize     int64
 	ScratchDir  string
 	Concurrency int

@@ -74,6 +74,9 @@ func (r *release) ownInputsChange(ctx context.Context) bool {
 }
 
 func (r *release) isTouched(ctx context.Context) bool {
+	if r.Renders != nil {
+		return r.will != nil && r.Renders(r.set.Name)
+	}
 	if r.will == nil {
 		return r.was != nil
 	}
@@ -84,7 +87,7 @@ func (r *release) foresee(ctx context.Context) error {
 	switch spec := cmp.Or(r.will, r.was); {
 	case !r.isTouched(ctx):
 		return nil
-	case spec.Spec.Suspend:
+	case spec.Spec.Suspend && r.Renders == nil:
 		r.set.Warnings = []string{"it is suspended, so Flux leaves its objects as they are"}
 		return nil
 	case spec.Spec.KubeConfig != nil:
@@ -163,7 +166,7 @@ func (r *release) foreseeAction(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if r.was != nil && r.was.HasGivenUp(c.Version) && !r.ownInputsChange(ctx) {
+	if r.was != nil && r.was.HasGivenUp(c.Version) && !r.ownInputsChange(ctx) && r.Renders == nil {
 		return nil
 	}
 	upgrades := r.upgraded(c)
@@ -178,7 +181,8 @@ func (r *release) foreseeAction(ctx context.Context) error {
 		r.set.Warnings = append(r.set.Warnings, "its chart has other files but the same version, so Flux keeps the old ones; raise the version in Chart.yaml")
 	}
 	action := r.will.Action(upgrades, r.helmer)
-	if sameChart && upgrades.IsDeployed() && upgrades.HasValues(values) && r.postRendersAlike() {
+	r.set.IsDeployed = sameChart && upgrades.IsDeployed() && upgrades.HasValues(values) && r.postRendersAlike()
+	if r.set.IsDeployed && r.Renders == nil {
 		return r.foreseeCorrection(ctx, action)
 	}
 	if ignored {

@@ -17,6 +17,10 @@ import (
 // Set is what would become of the objects of one Kustomization or HelmRelease.
 type Set struct {
 	Name, Revision, Commit string
+	// Path is the folder of a Kustomization that is built from the pull request, or "".
+	Path string
+	// IsDeployed is set for a release whose chart and values are the ones that are installed.
+	IsDeployed bool
 	// Chart is zero for a Kustomization.
 	Chart   report.Chart
 	Objects []*Object
@@ -117,6 +121,9 @@ func (o *Object) Why() string {
 	}
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "; ")
 }
+
+// ID returns that of the Kustomization or HelmRelease.
+func (s *Set) ID() object.ID { return s.id }
 
 func (s *Set) isEmpty() bool {
 	return len(s.Objects)+len(s.Warnings) == 0 && s.Unverified == "" && s.Fault == nil

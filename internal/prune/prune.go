@@ -35,6 +35,8 @@ type Pruning struct {
 	Unready map[object.ID][]string
 	// InUse is that of decide.Whereabouts.
 	InUse []object.ID
+	// Pinned is set for a rollback.
+	Pinned bool
 	// Blockers outlasts the pruning.
 	Blockers *cascade.Blockers
 }

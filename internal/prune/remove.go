@@ -91,7 +91,7 @@ func (p *Pruning) facts(record inventory.Record, u *unstructured.Unstructured) d
 		Record: record, Inputs: p.Snap.Inputs, Seen: seen, Wanted: p.Wanted[seen.UID], Controller: metav1.GetControllerOf(u),
 		Rival: s.Owner.Rival(record.ID, withoutOwnMarks(u, seen.Meta, s.Manager()), nil).Name, Labelled: s.Deployer.Labelled(seen.Meta),
 		Pause: s.CoveringPause(record.ID, seen, time.Now()), PausedDeployment: p.PausedDeployment, Unready: p.Unready[record.ID],
-		InUse:  slices.Contains(p.InUse, record.ID),
+		InUse: slices.Contains(p.InUse, record.ID), Pinned: p.Pinned,
 		Orphan: s.Settings.Orphan, Home: record.ID == s.Home(), Ending: len(p.Snap.Manifests) == 0,
 	}
 }

@@ -31,6 +31,8 @@ type Entry struct {
 	Manifest, RestorePatch  json.RawMessage
 	OtherManagers           []drift.Manager
 	Ignored, Warnings       []string
+	// FixMerged is set for a paused object whose edits the source has taken up.
+	FixMerged bool
 }
 
 // Action is what happened to an object.

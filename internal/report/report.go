@@ -3,11 +3,13 @@ package report
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
 	"go.uber.org/zap"
 
+	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/redact"
@@ -23,6 +25,7 @@ type Report struct {
 	Entries                        []Entry
 	Errors, Warnings               []string
 	Unverified, Unguarded, Waiting string
+	Pin                            inventory.Pin
 }
 
 // Chart names the chart of a set that has one. FormerVersion is "" if none is known to be deployed.
@@ -93,6 +96,28 @@ func (r *Report) Overlay(newer Report, guarded func(object.ID) Action) {
 	r.Entries = append(slices.DeleteFunc(r.Entries, func(entry Entry) bool { return superseded[entry.ID] }), failures...)
 	for _, message := range newer.Errors {
 		r.Fail(errors.New(message))
+	}
+}
+
+// AddWaiting adds the changes that the preview of a newer revision has, as skipped for this reason. guarded is as for Overlay.
+func (r *Report) AddWaiting(newer Report, guarded func(object.ID) Action, reason string) {
+	waiting := list.Where(newer.Entries, func(entry Entry) bool {
+		action := guarded(entry.ID)
+		isLeft := action == "" || action == Unchanged || action == Skipped
+		return isLeft && entry.Cause == CauseSource && (entry.Action.Applies() || entry.Action == Deleted)
+	})
+	replaced := map[object.ID]bool{}
+	for _, entry := range waiting {
+		replaced[entry.ID] = true
+		if action := guarded(entry.ID); action != "" {
+			r.uncount(action)
+		}
+	}
+	r.Entries = slices.DeleteFunc(r.Entries, func(entry Entry) bool { return replaced[entry.ID] })
+	for _, entry := range waiting {
+		entry.Reason = fmt.Sprintf("%s; then it is %s", reason, entry.Action)
+		entry.Action = Skipped
+		r.Add(entry)
 	}
 }
 

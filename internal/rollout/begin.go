@@ -12,7 +12,7 @@ import (
 // This file takes a revision from its first plan to being in force, or refused.
 
 func (b *Board) withholdDeployments() *Move {
-	return b.withhold(list.Where(b.tasks, func(t *Task) bool { return t.Deployment }), "not applied, because of the errors in its revision")
+	return b.withhold(list.Where(b.tasks, func(t *Task) bool { return t.Deployment }), b.withheld)
 }
 
 func (b *Board) assess() *Move { return plan(Assess, list.Where(b.tasks, inState(Unassessed))) }
@@ -97,6 +97,9 @@ func (b *Board) begin() *Move {
 	atOnce, stale := b.markedAtBegin()
 	change := func(draft *inventory.Draft, now time.Time) error {
 		before := draft.Revisions()
+		if draft.Pin().Key() != b.revision.Pin {
+			return inventory.ErrRepinned
+		}
 		if b.revision.Release.Number > 0 && before.Basis() != b.revision.Basis && !b.isInForce(draft) {
 			return inventory.ErrOutdated
 		}
@@ -112,6 +115,9 @@ func (b *Board) begin() *Move {
 		if before.Release.Number != b.revision.Release.Number { // Two runs must not take one number.
 			draft.StoreNow()
 		}
+		if !b.revision.Pinned {
+			draft.SetPin(inventory.Pin{}, b.endOf(draft.Pin(), now))
+		}
 		draft.SetRevisions(begun.Stored())
 		begun = begun.Marking(mark(draft, atOnce, stale))
 		b.storeSchedule(draft, scheduled)
@@ -124,11 +130,23 @@ func (b *Board) begin() *Move {
 			return
 		}
 		b.progress = begun
+		if !b.revision.Pinned && !b.settings.DryRun {
+			b.revision.Pin = ""
+		}
 		b.takeSchedule(scheduled)
 		for _, t := range atOnce {
 			t.marked = true
 		}
 	}}
+}
+
+// endOf returns the entry for a pin that the revision ends.
+func (b *Board) endOf(pin inventory.Pin, now time.Time) inventory.PinChange {
+	if !pin.Rollback.IsSet() {
+		return inventory.PinChange{Kind: inventory.Ended, Order: inventory.Order{Since: pin.Freeze.Until}}
+	}
+	name := inventory.Rendering{Revision: b.revision.Name, Origin: b.revision.Origin, Recipe: b.revision.Recipe}.Name()
+	return inventory.PinChange{Kind: inventory.Ended, Order: inventory.Order{Since: now.UTC().Truncate(time.Second)}, Revision: name}
 }
 
 // markedAtBegin leaves out what must wait, so that it stays guarded until its turn comes.

@@ -21,6 +21,11 @@ type Revision struct {
 	Basis   inventory.Basis
 	Order   Order
 	Damage  []object.Damage
+	Recipe  inventory.Recipe
+	// Pin is the key of the pin that the set had when the revision was chosen. Pinned is set if that pin has chosen it, and
+	// Restored if as a rollback. Any other revision ends the pin.
+	Pin              string
+	Pinned, Restored bool
 }
 
 // Settings say how a pass deploys.
@@ -58,6 +63,9 @@ type Board struct {
 	// stale has the objects that have left the source.
 	stale []object.ID
 
+	// withheld is that of Guard.
+	withheld string
+
 	next Move
 	// agenda has the parts of the pass that are yet to come.
 	agenda []part
@@ -79,7 +87,10 @@ type part func(*Board) *Move
 // Deploy returns the board of a pass that deploys a revision. found has its objects in the order of writing.
 func Deploy(revision Revision, found []Finding, stale []object.ID, stored Records, settings Settings) *Board {
 	b := &Board{revision: revision, settings: settings, stored: stored, stale: stale}
-	b.progress = Of(inventory.Revisions{Revision: revision.Name, Identity: revision.Identity, Release: revision.Release, Origin: revision.Origin})
+	b.progress = Of(inventory.Revisions{
+		Revision: revision.Name, Identity: revision.Identity, Release: revision.Release, Origin: revision.Origin,
+		Recipe: revision.Recipe, Restored: revision.Restored,
+	})
 	b.resumes = stored.Revisions().Underway
 	b.addTasks(found)
 	for _, t := range b.tasks {
@@ -96,9 +107,9 @@ func Deploy(revision Revision, found []Finding, stale []object.ID, stored Record
 	return b
 }
 
-// Guard returns the board of a pass that only corrects drift.
-func Guard(found []Finding) *Board {
-	b := &Board{progress: Progress{Status: Guarding}}
+// Guard returns the board of a pass that only corrects drift. withheld says why it deploys nothing.
+func Guard(found []Finding, withheld string) *Board {
+	b := &Board{progress: Progress{Status: Guarding}, withheld: withheld}
 	b.addTasks(found)
 	b.agenda = []part{(*Board).withholdDeployments, (*Board).assess, (*Board).diagnose, (*Board).putInForce, (*Board).writeTheRest}
 	b.next = b.decide()
@@ -119,10 +130,10 @@ func (b *Board) assignRole(t *Task) {
 	case hook != nil:
 		t.Role = Hook
 		t.State = Resting
-		t.runner = &runner{hook: hook}
+		t.runner = &runner{hook: hook, pinned: b.revision.Pinned}
 	case t.ID.GroupKind() != object.Job:
 		return
-	case b.revision.Order.IsAwaited(t.ID):
+	case b.revision.Order.IsAwaited(t.ID) && !b.revision.Pinned:
 		t.Role = AwaitedJob
 		t.runner = &runner{}
 	default: // Its failure is remembered, as it may delete itself.

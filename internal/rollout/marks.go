@@ -70,13 +70,17 @@ func (b *Board) markNow(tasks []*Task, stale []object.ID) *Move {
 }
 
 // storeWhileInForce changes the inventory and then calls stored. If the inventory cannot be written, or another run
-// has begun another revision, it ends the writing.
+// has begun another revision, or the pin has changed, it ends the writing.
 func (b *Board) storeWhileInForce(change func(*inventory.Draft, time.Time), stored func()) *Move {
 	reason := unstorable
 	checked := func(draft *inventory.Draft, now time.Time) error {
 		if !b.isInForce(draft) {
 			reason = "not applied, as another run has begun another revision"
 			return inventory.Superseded(draft.Revisions())
+		}
+		if draft.Pin().Key() != b.revision.Pin {
+			reason = "not applied, as the set has been pinned or resumed"
+			return inventory.ErrRepinned
 		}
 		change(draft, now)
 		return nil

@@ -184,7 +184,7 @@ func (p Progress) Stored() inventory.Revisions {
 func (p Progress) StoredOver(current inventory.Revisions) inventory.Revisions {
 	stored := p.Stored()
 	stored.Revision, stored.Identity, stored.Origin, stored.Time = current.Revision, current.Identity, current.Origin, current.Time
-	stored.Release = current.Release
+	stored.Release, stored.Recipe, stored.Restored = current.Release, current.Recipe, current.Restored
 	return stored
 }
 

@@ -56,7 +56,7 @@ func TestProgress(t *testing.T) {
 	if stored := begun(one).Stored(); !stored.Equal(underway) || StandsHalfway(stored) || !StandsHalfway(halfway) {
 		t.Errorf("a run that dies leaves %+v", stored)
 	}
-	if guard := Guard(nil).Progress().Begin(one, 0, false, time.Time{}).Stop().End(nil); guard.Status != Guarding || begun(one).Withholds() != "" {
+	if guard := Guard(nil, "").Progress().Begin(one, 0, false, time.Time{}).Stop().End(nil); guard.Status != Guarding || begun(one).Withholds() != "" {
 		t.Errorf("a guarding pass became %+v", guard)
 	}
 }

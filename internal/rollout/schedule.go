@@ -59,7 +59,7 @@ func (b *Board) sameWave(one, other *Task) bool {
 }
 
 func (t *Task) isWantedHook() bool {
-	return t.Role == Hook && decide.Unwanted(decide.Subject{Manifest: t.Manifest, Deploys: true}) == ""
+	return t.Role == Hook && decide.Unwanted(decide.Subject{Manifest: t.Manifest, Deploys: true, Pinned: t.pinned}) == ""
 }
 
 // scheduleHook returns a hook's record as a pass begins. outdated is set if it has changed, or a hook that it may read has.

@@ -80,6 +80,8 @@ type runner struct {
 	uid types.UID
 	// missing is the object of a finished hook that was looked for, and is gone.
 	missing types.UID
+	// pinned is set for a hook that does not run, as a pin has chosen the revision.
+	pinned bool
 	// observed is set if the object has been read since run was. taken is set if another run has claimed it.
 	observed, taken bool
 }

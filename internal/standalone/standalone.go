@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -179,12 +180,31 @@ func (s *Set) Revisit(ctx context.Context, revision string) (*desired.Snapshot, 
 	return snap, err
 }
 
-// Follow keeps the inventory up to date by a watch, so that an idle pass needs no request and a pause of the whole
-// set is seen at once.
+// Recall implements owner.Deployer. The recorded path counts from the top of a checkout, of which the source may be a part.
+func (s *Set) Recall(ctx context.Context, then inventory.Rendering) (*desired.Snapshot, error) {
+	dir := ""
+	if source, locates := s.source.Origin.(desired.Locator); locates {
+		_, dir, _ = source.Locate(then.Revision)
+	}
+	within, err := filepath.Rel(filepath.Clean(dir), filepath.Clean(then.Path))
+	if err != nil || !filepath.IsLocal(within) {
+		within = ""
+	}
+	return s.source.Recall(ctx, then, within)
+}
+
+// Follow keeps the inventory up to date by a watch, so that an idle pass needs no request, and a pin or a pause of the
+// whole set is seen at once.
 func (s *Set) Follow(ctx context.Context, changed func()) {
 	s.requestPass.Store(&changed)
-	var pause string
+	var pause, pin string
 	var behind bool
+	notePin := func() {
+		if latest := s.inventory.Pin().Key(); latest != pin {
+			pin = latest
+			changed()
+		}
+	}
 	follow := s.cluster.Follow
 	if s.shared.FollowHead != nil {
 		follow = s.shared.FollowHead
@@ -200,6 +220,7 @@ func (s *Set) Follow(ctx context.Context, changed func()) {
 				behind = s.inventory.Refresh(ctx) != nil
 			}
 			s.inventoryLive.Store(!behind)
+			notePin()
 			if latest := u.GetAnnotations()[object.PauseKey]; latest != pause || deleted {
 				pause = latest
 				changed()
@@ -210,6 +231,7 @@ func (s *Set) Follow(ctx context.Context, changed func()) {
 				behind = s.inventory.Refresh(ctx) != nil
 			}
 			s.inventoryLive.Store(err == nil && !behind)
+			notePin()
 		},
 	})
 }

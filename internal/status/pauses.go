@@ -31,6 +31,8 @@ type Pause struct {
 	// Until is zero if the object is only held.
 	Until  time.Time `json:"until,omitzero"`
 	Reason string    `json:"reason,omitempty"`
+	// CanEnd is set if the source has taken up the object's edits.
+	CanEnd bool `json:"canEnd,omitempty"`
 	// HeldSince is set while trueup keeps the owner off the object.
 	HeldSince time.Time `json:"heldSince,omitzero"`
 }

@@ -67,8 +67,11 @@ func (r *reading) read(ctx context.Context) {
 	revisions, delivery := stored.Revisions(), stored.Delivery()
 	s.takeRevisions(revisions, delivery)
 	s.Recorded = ownership.LastWritten(stored.Head()).UTC()
-	s.Deploys = append(s.Deploys, stored.History()...)
-	slices.Reverse(s.Deploys)
+	s.takePin(stored.Pin().At(r.now), revisions)
+	for _, deploy := range slices.Backward(stored.History()) {
+		deploy.Rendering = inventory.Rendering{Origin: deploy.Rendering.Origin} // Its digests tell nobody anything.
+		s.Deploys = append(s.Deploys, deploy)
+	}
 	if pause := decide.SetPause(live.Sight(stored.Head(), live.View{}), decide.Pause{}, stored.GrantedPause(), r.now, r.options.MaxPause); pause.Active() {
 		s.Pauses = append(s.Pauses, Pause{Until: pause.Until, Reason: pause.Reason, WholeSet: true})
 	}
@@ -107,6 +110,16 @@ func (s *Set) takeRevisions(inForce inventory.Revisions, delivery inventory.Deli
 	}
 	if delivery.Revision != "" {
 		s.Origin = cmp.Or(delivery.Origin, inventory.Origin{Source: inForce.Source, Path: inForce.Path})
+	}
+}
+
+func (s *Set) takePin(pin inventory.Pin, inForce inventory.Revisions) {
+	if !pin.IsSet() {
+		return
+	}
+	s.Pin = &Pin{PinSummary: pin.Summary(), Pending: pin.Rollback.IsSet() && !pin.Rollback.IsRestored(inForce), Text: pin.String()}
+	if pin.Holds != "" && (s.Waiting == nil || !pin.Rollback.IsSet()) {
+		s.Waiting = &Waiting{Revision: pin.Holds, Reason: pin.Why}
 	}
 }
 
@@ -160,8 +173,11 @@ func (r *reading) judge(ctx context.Context, record inventory.Record) {
 	if reason, held := r.held[record.ID]; held {
 		problems = append(problems, "held back: "+reason)
 	}
+	if hasFixMerged(record, f) {
+		problems = append(problems, decide.PauseCanEnd)
+	}
 	if pause := decide.OwnPause(f.seen, record.Pause, r.now, r.options.MaxPause); pause.Active() {
-		r.set.Pauses = append(r.set.Pauses, Pause{Target: target, Until: pause.Until, Reason: pause.Reason})
+		r.set.Pauses = append(r.set.Pauses, Pause{Target: target, Until: pause.Until, Reason: pause.Reason, CanEnd: hasFixMerged(record, f)})
 		if !strings.HasSuffix(r.held[record.ID], pause.String()) {
 			problems = append(problems, pause.String())
 		}
@@ -169,6 +185,10 @@ func (r *reading) judge(ctx context.Context, record inventory.Record) {
 	if len(problems) > 0 {
 		r.set.Attention = append(r.set.Attention, Attention{Target: target, Problems: problems, Unready: unready != ""})
 	}
+}
+
+func hasFixMerged(record inventory.Record, f found) bool {
+	return f.seen != nil && record.FixMerged == f.seen.Content && record.FixMerged != ""
 }
 
 // isTransient reports whether the object may be gone: it is a hook, or has run to its end.
@@ -179,7 +199,7 @@ func isTransient(record inventory.Record) bool {
 // drift counts the object, and says how it differs, or "".
 func (r *reading) drift(record inventory.Record, f found) string {
 	switch {
-	case record.Hook, f.seen == nil && isTransient(record):
+	case record.Hook, f.seen == nil && isTransient(record), hasFixMerged(record, f):
 		return ""
 	case record.Deploying && r.held[record.ID] != "":
 		return ""

@@ -69,6 +69,8 @@ type Set struct {
 	// Deployed is when a deployment last changed the set's objects.
 	Deployed time.Time `json:"deployed,omitzero"`
 	Waiting  *Waiting  `json:"waiting,omitempty"`
+	// Pin is nil unless the set is rolled back or frozen.
+	Pin *Pin `json:"pin,omitempty"`
 	// Recorded is when a run last wrote the inventory.
 	Recorded time.Time `json:"recorded,omitzero"`
 
@@ -91,6 +93,15 @@ type Set struct {
 	inGroup record.Set
 	// undeployed is set if it has no inventory yet.
 	undeployed bool
+}
+
+// Pin is a rollback, a freeze or both.
+type Pin struct {
+	inventory.PinSummary
+	// Pending is set until a run has begun to deploy the rollback.
+	Pending bool `json:"pending,omitempty"`
+	// Text says in words who has pinned the set to what.
+	Text string `json:"-"`
 }
 
 // Waiting is a revision that has not reached all objects.
@@ -125,6 +136,35 @@ func (r Report) Fault() error {
 // LacksInventories reports whether they could not be listed.
 func (r Report) LacksInventories() bool {
 	return slices.ContainsFunc(r.Unseen, func(unseen scan.Unseen) bool { return unseen.Resource == "secrets" }) && len(r.Sets) == 0
+}
+
+// Unsettled says why the revision in force has not reached every object and become ready, or is "".
+func (s Set) Unsettled() string {
+	at := slices.IndexFunc(s.Attention, func(o Attention) bool { return o.Unready })
+	switch {
+	case s.Error != "":
+		return s.Error
+	case at >= 0:
+		return s.Attention[at].ID().String() + ": " + s.Attention[at].Problems[0]
+	case s.Waiting != nil && !s.Waiting.Since.IsZero():
+		return s.Waiting.Reason
+	case s.Unfinished:
+		return "its rollout has not ended"
+	}
+	return ""
+}
+
+// ReadSet returns the status of the one set that options name.
+func ReadSet(ctx context.Context, client *cluster.Client, options Options) (Set, error) {
+	if !client.Discovered() {
+		if err := client.Discover(ctx); err != nil {
+			return Set{}, err
+		}
+	}
+	report := Report{Time: time.Now().UTC().Truncate(time.Second), Sets: []Set{{Namespace: options.Namespace, Name: options.Name}}}
+	report.readGroups(ctx, client, options)
+	report.readSets(ctx, client, options)
+	return report.Sets[0], ctx.Err()
 }
 
 // Read returns the status of the sets.

@@ -19,7 +19,7 @@ const maxManagers = 50
 type Metrics struct {
 	detected, corrected, passes *prometheus.CounterVec
 	objects, fights, source     *prometheus.GaugeVec
-	notReady, waiting           *prometheus.GaugeVec
+	notReady, waiting, pinned   *prometheus.GaugeVec
 	unverified, unguarded       *prometheus.GaugeVec
 	correction, duration        prometheus.Histogram
 	lastSuccess                 prometheus.Gauge
@@ -48,7 +48,8 @@ func NewMetrics(registry prometheus.Registerer) (*Metrics, error) {
 		notReady:    gauge("trueup_objects_not_ready", "Objects that exist and are not ready.", "name"),
 		fights:      gauge("trueup_fights", "Objects that another writer keeps changing back.", "name"),
 		source:      gauge("trueup_source_info", "The last revision that reached all objects.", "name", "revision"),
-		waiting:     gauge("trueup_source_waiting_info", "The revision that a pause, a gate or an error holds back.", "name", "revision"),
+		waiting:     gauge("trueup_source_waiting_info", "The revision that a pin, a pause, a gate or an error holds back.", "name", "revision"),
+		pinned:      gauge("trueup_pinned", "1 while a set is pinned, by kind: rollback or freeze.", "name", "kind"),
 		unverified:  gauge("trueup_unverified", "1 while a set is judged by ownership alone.", "name"),
 		unguarded:   gauge("trueup_unguarded", "1 while nothing in a set is corrected, because of the state that its owner is in.", "name"),
 		correction:  histogram("trueup_drift_correction_seconds", "Time from starting on drift to having corrected it."),
@@ -59,7 +60,7 @@ func NewMetrics(registry prometheus.Registerer) (*Metrics, error) {
 	var err error
 	if registry != nil {
 		for _, c := range []prometheus.Collector{
-			m.detected, m.corrected, m.passes, m.objects, m.notReady, m.fights, m.source, m.waiting,
+			m.detected, m.corrected, m.passes, m.objects, m.notReady, m.fights, m.source, m.waiting, m.pinned,
 			m.unverified, m.unguarded, m.correction, m.duration, m.lastSuccess,
 		} {
 			err = errors.Join(err, registry.Register(c))
@@ -128,6 +129,17 @@ func (m *Metrics) Revisions(set, deployed, waiting string) {
 	}
 }
 
+// Pinned records how a set is pinned. One that is not has no series.
+func (m *Metrics) Pinned(set string, rolledBack, frozen bool) {
+	for kind, holds := range map[string]bool{"rollback": rolledBack, "freeze": frozen} {
+		if holds {
+			m.pinned.WithLabelValues(set, kind).Set(1)
+		} else {
+			m.pinned.DeleteLabelValues(set, kind)
+		}
+	}
+}
+
 // Coverage records what the last pass could not do for a set.
 func (m *Metrics) Coverage(set string, unverified, unguarded bool) {
 	for gauge, holds := range map[*prometheus.GaugeVec]bool{m.unverified: unverified, m.unguarded: unguarded} {
@@ -156,7 +168,7 @@ func (m *Metrics) Fights(set string, change int) { m.fights.WithLabelValues(set)
 func (m *Metrics) Forget(set string) {
 	for _, vector := range []*prometheus.MetricVec{
 		m.detected.MetricVec, m.corrected.MetricVec, m.passes.MetricVec, m.objects.MetricVec, m.fights.MetricVec, m.source.MetricVec,
-		m.notReady.MetricVec, m.waiting.MetricVec, m.unverified.MetricVec, m.unguarded.MetricVec,
+		m.notReady.MetricVec, m.waiting.MetricVec, m.pinned.MetricVec, m.unverified.MetricVec, m.unguarded.MetricVec,
 	} {
 		vector.DeletePartialMatch(prometheus.Labels{"name": set})
 	}

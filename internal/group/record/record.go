@@ -80,6 +80,8 @@ type Set struct {
 	Files string `json:"files,omitempty"`
 	// Ready is kept only for a set that another depends on.
 	Ready bool `json:"ready,omitempty"`
+	// Pinned is set if it is rolled back or frozen.
+	Pinned bool `json:"pinned,omitempty"`
 	// Tidy is set if it is current, and has no object left that it has dropped.
 	Tidy bool `json:"tidy,omitempty"`
 	// Waiting says why it is not current at Seen.

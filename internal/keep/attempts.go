@@ -1,0 +1,179 @@
+package keep
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/trueup-gitops/trueup/internal/field"
+	"github.com/trueup-gitops/trueup/internal/list"
+	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/yamledit"
+)
+
+// change is what one object's manifest is to gain.
+type change struct {
+	set      *Set
+	manifest *object.Manifest
+	// apply makes it, in the manifest or in the text that this came from. edits is nil for a carrier's new patch.
+	apply func(content map[string]any)
+	edits []Edit
+}
+
+func (c change) result() map[string]any {
+	content := c.manifest.Object().Object
+	c.apply(content)
+	return content
+}
+
+// attempt is one way to make a change.
+type attempt struct {
+	file string
+	text []byte
+	// carriers has what each Kustomization or HelmRelease is to become that gets a patch.
+	carriers map[object.ID]map[string]any
+}
+
+// maxNesting bounds how far up a tree of Kustomizations a patch may go.
+const maxNesting = 3
+
+// attempts yields the ways to make a change, the smallest first. It yields at least one way or error.
+func (k *keeper) attempts(c change, nesting int) iter.Seq2[attempt, error] {
+	return func(yield func(attempt, error) bool) {
+		if !k.inFiles(c, yield) || c.set.Carrier == (object.ID{}) || nesting == maxNesting {
+			return
+		}
+		// The carrier belongs to this cluster alone, where the files may not.
+		parent, carrier := find(k.sets, "", c.set.Carrier)
+		if carrier == nil {
+			if c.set.IsChart {
+				yield(attempt{}, fmt.Errorf("its %s is not in the checkout", c.set.Carrier))
+			}
+			return
+		}
+		for _, extend := range extensionsFor(c, c.manifest.Name) {
+			patched := change{set: parent, manifest: carrier.Manifest, apply: func(content map[string]any) { extend(kustomizationIn(content, c.set.Carrier)) }}
+			for a, err := range k.attempts(patched, nesting+1) {
+				a.carriers = maps.Collect(maps.All(a.carriers))
+				a.carriers[carrier.Manifest.ID] = patched.result()
+				if !yield(a, err) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// kustomizationIn returns the part of a carrier that takes images and patches.
+func kustomizationIn(content map[string]any, carrier object.ID) map[string]any {
+	spec, isMap := content["spec"].(map[string]any)
+	if !isMap {
+		spec = map[string]any{}
+		content["spec"] = spec
+	}
+	if carrier.GroupKind() != object.HelmRelease {
+		return spec
+	}
+	renderers, _ := spec["postRenderers"].([]any)
+	if len(renderers) > 0 {
+		last, _ := field.Get(renderers[len(renderers)-1], field.Named("kustomize"))
+		if kustomize, isMap := last.(map[string]any); isMap {
+			return kustomize
+		}
+	}
+	kustomize := map[string]any{}
+	spec["postRenderers"] = append(renderers, map[string]any{"kustomize": kustomize})
+	return kustomize
+}
+
+// inFiles yields the ways to make a change in the set's own folder, and reports whether more are wanted.
+func (k *keeper) inFiles(c change, yield func(attempt, error) bool) bool {
+	switch {
+	case c.set.IsChart:
+		return yield(attempt{}, errors.New("it comes from a chart, and keep does not guess which value makes a field; change the chart's values"))
+	case c.set.Path == "":
+		return yield(attempt{}, errors.New("it comes from another source than this checkout"))
+	}
+	if other := k.index.otherUserOf(c.set.Path); other != "" && c.set.Carrier != (object.ID{}) {
+		return yield(attempt{}, fmt.Errorf("the folder %s is deployed by several Kustomizations, in %s", c.set.Path, other))
+	}
+	file := c.manifest.File()
+	if _, isGenerated := object.Stem(c.manifest.ID); isGenerated && k.index.byDir[path.Dir(file)] != nil && k.index.byDir[path.Dir(file)].file == file {
+		return yield(attempt{}, errors.New("it comes from a generator of Kustomize, and another content gives it another name; change the generator's input"))
+	}
+	overlay := k.index.overlayOf(c.set.Path, file)
+	if overlay == nil {
+		return yield(k.inPlace(c, file))
+	}
+	if other := k.index.foreignUserOf(overlay, overlay.file); other != "" {
+		return yield(attempt{}, fmt.Errorf("%s is a base of %s, which would change too; deploy this set from an overlay of its own", overlay.file, other))
+	}
+	isOwn := func(file string) bool {
+		return within(path.Dir(overlay.file), file) && k.index.foreignUserOf(overlay, file) == ""
+	}
+	for _, patch := range list.Where(overlay.patches, isOwn) {
+		if a, err := k.inPatch(c, patch); err == nil && !yield(a, nil) {
+			return false
+		}
+	}
+	if isOwn(file) && file != overlay.file && !yield(k.inPlace(c, file)) {
+		return false
+	}
+	name := strings.TrimSuffix(strings.TrimPrefix(c.manifest.Name, overlay.prefix), overlay.suffix)
+	for _, extend := range slices.Concat(replicasFor(c, name), extensionsFor(c, name)) {
+		if !yield(k.rewrite(overlay.file, func(int, map[string]any) bool { return true }, extend)) {
+			return false
+		}
+	}
+	return true
+}
+
+// inPlace changes the manifest where it is written. Earlier attempts may have moved its lines, so the draft's origin counts.
+func (k *keeper) inPlace(c change, file string) (attempt, error) {
+	isIt := func(line int, _ map[string]any) bool { return c.manifest.Origin == fmt.Sprint(file, ":", line) }
+	return k.rewriteManifest(c, file, isIt)
+}
+
+// inPatch changes a patch of the overlay that sets all of the fields already.
+func (k *keeper) inPatch(c change, file string) (attempt, error) {
+	return k.rewriteManifest(c, file, func(_ int, patch map[string]any) bool {
+		u := &unstructured.Unstructured{Object: patch}
+		lacks := func(edit Edit) bool { return !field.Has(patch, edit.Path) }
+		return u.GetKind() == c.manifest.Kind && strings.Contains(c.manifest.Name, u.GetName()) && !slices.ContainsFunc(c.edits, lacks)
+	})
+}
+
+func (k *keeper) rewriteManifest(c change, file string, pick func(int, map[string]any) bool) (attempt, error) {
+	var fault error
+	a, err := k.rewrite(file, pick, func(content map[string]any) {
+		for _, edit := range c.edits {
+			if written, _ := field.Get(content, edit.Path); bytes.Contains(object.JSON(written), []byte("${")) {
+				fault = fmt.Errorf("%s has a variable at %s; change its value", file, edit.Path)
+			}
+		}
+		if content["sops"] != nil {
+			fault = errors.New(file + " is encrypted; change it with sops")
+		}
+		c.apply(content)
+	})
+	return a, cmp.Or(fault, err)
+}
+
+func (k *keeper) rewrite(file string, pick func(int, map[string]any) bool, apply func(map[string]any)) (attempt, error) {
+	text, err := k.draft.read(file)
+	if err == nil {
+		text, err = yamledit.Rewrite(text, pick, apply)
+	}
+	if err != nil {
+		return attempt{}, fmt.Errorf("%s: %w", file, err)
+	}
+	return attempt{file: file, text: text}, nil
+}
