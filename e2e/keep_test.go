@@ -153,11 +153,16 @@ func TestKeepRefusesAndChangesNoFile(t *testing.T) {
 		tree                files
 		address, edit, says string
 	}{
-		"a Secret":           {files{"s.yaml": secret("s", "a: x")}, "Secret/s", "{stringData: {a: hunter22}}", "never writes a secret"},
-		"a password":         {files{"c.yaml": configMap("c", "")}, "ConfigMap/c", "{data: {dbPassword: hunter22}}", "never writes a secret"},
-		"a Secret's value":   {files{"c.yaml": configMap("c", ""), "s.yaml": secret("s", "a: hunter22")}, "ConfigMap/c", "{data: {a: x-hunter22}}", "never writes"},
-		"a variable":         {files{"c.yaml": configMap("c", "a: '${A}'")}, "ConfigMap/c", "{data: {a: edited}}", "has a variable"},
-		"an anchor":          {files{"c.yaml": configMap("c", "a: &a x, b: *a")}, "ConfigMap/c", "{data: {a: edited}}", "anchor"},
+		"a Secret":         {files{"s.yaml": secret("s", "a: x")}, "Secret/s", "{stringData: {a: hunter22}}", "never writes a secret"},
+		"a password":       {files{"c.yaml": configMap("c", "")}, "ConfigMap/c", "{data: {dbPassword: hunter22}}", "never writes a secret"},
+		"a Secret's value": {files{"c.yaml": configMap("c", ""), "s.yaml": secret("s", "a: hunter22")}, "ConfigMap/c", "{data: {a: x-hunter22}}", "never writes"},
+		"a variable":       {files{"c.yaml": configMap("c", "a: '${A}'")}, "ConfigMap/c", "{data: {a: edited}}", "has a variable"},
+		"an anchor":        {files{"c.yaml": configMap("c", "a: &a x, b: *a")}, "ConfigMap/c", "{data: {a: edited}}", "anchor"},
+		"a variable in a base": {files{"kustomization.yaml": "resources: [ok.yaml, base]", "base/kustomization.yaml": "resources: [c.yaml]",
+			"base/c.yaml": configMap("c", "a: '${A}'")}, "ConfigMap/c", "{data: {a: edited}}", "has a variable"},
+		"a password in a flag": {files{"c.yaml": configMap("c", "")}, "ConfigMap/c", "{data: {args: '--db-password=hunter22'}}", "never writes a secret"},
+		"a generator without a hash": {files{"kustomization.yaml": generated["kustomization.yaml"] + "\ngeneratorOptions: {disableNameSuffixHash: true}"},
+			"ConfigMap/c", "{data: {a: edited}}", "generator of Kustomize"},
 		"a generated object": {generated, "ConfigMap/c-", "{data: {a: edited}}", "generator of Kustomize"},
 		"a chart": {files{"Chart.yaml": chartYAML("shop", "1.0.0", ""), "templates/c.yaml": configMap("c", "a: x"), "templates/ok.yaml": configMap("ok", "a: x")},
 			"ConfigMap/c", "{data: {a: edited}}", "does not guess"},
@@ -166,7 +171,7 @@ func TestKeepRefusesAndChangesNoFile(t *testing.T) {
 			w := newWorld(t)
 			tree := with(c.tree, files{"ok.yaml": configMap("ok", "a: x")})
 			w.write(tree)
-			if name == "a variable" {
+			if strings.HasPrefix(name, "a variable") {
 				w.flags = append(w.flags, "--var=A=x")
 			}
 			w.once().exits(0)
@@ -182,6 +187,41 @@ func TestKeepRefusesAndChangesNoFile(t *testing.T) {
 			w.expectCheckout(tree)
 		})
 	}
+}
+
+func TestKeepWritesNeitherHashesNorDefaults(t *testing.T) {
+	w := newWorld(t)
+	const generator = "namePrefix: prod-\nresources: [web.yaml, db.yaml, c.yaml]\nconfigMapGenerator: [{name: settings, literals: [a=x]}]"
+	policy := "apiVersion: networking.k8s.io/v1\nkind: NetworkPolicy\nmetadata: {name: db}\nspec:\n  podSelector: {}\n  ingress:\n  - ports: [{port: 1}]\n"
+	tree := files{
+		"kustomization.yaml": generator, "db.yaml": policy, "c.yaml": configMap("c", "run: 'echo ${HOME}'"),
+		"web.yaml": writtenByHand + "          envFrom:\n            - configMapRef: {name: settings}\n",
+	}
+	w.write(tree)
+	w.once().exits(0)
+	w.kubectl("patch", "deployment/prod-web", "--type=json",
+		`-p=[{"op":"add","path":"/spec/template/spec/containers/1/envFrom/-","value":{"configMapRef":{"name":"more"}}}]`)
+	w.kubectl("patch", "netpol/prod-db", "--type=json", `-p=[{"op":"add","path":"/spec/ingress/-","value":{"from":[{"podSelector":{}}]}}]`)
+	w.edit("kubectl-edit", "ConfigMap/prod-c", "{data: {run: 'cd ${HOME}'}}")
+	w.keep("deploy/prod-web", "netpol/prod-db", "cm/prod-c").exits(0)
+	w.expectCheckout(with(tree, files{
+		"web.yaml": tree["web.yaml"] + "            - configMapRef:\n                name: more\n",
+		"db.yaml":  policy + "  - from:\n    - podSelector: {}\n", "c.yaml": configMap("c", "run: 'cd ${HOME}'"),
+	}))
+
+	w.kubectl("set", "env", "deployment/prod-web", "-c=app", "OLD-")
+	w.keep().exits(0).says(`env[name="OLD"], which is not kept`)
+}
+
+func TestKeepLeavesAnAutoscalersZero(t *testing.T) {
+	w := newWorld(t)
+	w.write(files{"web.yaml": writtenByHand})
+	w.once().exits(0)
+	w.kubectl("autoscale", "deployment/web", "--max=3")
+	w.kubectl("scale", "deployment/web", "--replicas=0")
+	w.keep().exits(0).says("No edit by hand")
+	w.kubectl("delete", "hpa/web")
+	w.keep().exits(0).says("+  replicas: 0")
 }
 
 func TestKeepAmongManySets(t *testing.T) {
@@ -200,12 +240,13 @@ func TestKeepAmongManySets(t *testing.T) {
 
 func TestKeepBesideFlux(t *testing.T) {
 	f := newMergeWorld(t)
-	f.tree = releaseTree(plainShop, inGit("1.0.0", deployment("web", "", "")))
+	f.tree = with(releaseTree(plainShop, inGit("1.0.0", deployment("web", "", ""))), files{"web/s.yaml": service("s", "ports: [{name: web, port: 80}]")})
 	f.merge(pullRequest{}, nil)
 	f.write(f.tree)
 	f.annotate("ConfigMap/a", "kustomize.toolkit.fluxcd.io/reconcile", "disabled")
 	f.edit("kubectl-edit", "ConfigMap/a", "{data: {a: fixed}}")
 	f.kubectl("set", "image", "deployment/web", "app=shop:2")
+	f.kubectl("patch", "service/s", "-p", `{"spec":{"ports":[{"name":"more","port":81}]}}`)
 	f.keep().exits(0).says("+++ b/web/a.yaml", "+++ b/"+releaseFile, "postRenderers", "shop:2").neverSays("chart/", "disabled")
 	f.keep().exits(0).says("No edit by hand")
 	if entry := f.propose(f.checkout()).entries()[web]; len(entry.Fields) > 0 {

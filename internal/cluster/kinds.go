@@ -47,6 +47,7 @@ type catalog struct {
 	// resources also has each kind without a version, for its preferred one.
 	resources   map[schema.GroupVersionKind]Resource
 	withStatus  map[schema.GroupVersionKind]bool
+	shortNames  map[schema.GroupKind][]string
 	unavailable []string
 }
 
@@ -69,6 +70,7 @@ func (k *Kinds) Discover(ctx context.Context) error {
 			return fmt.Errorf("cannot reach the cluster at %s: %w; check --kubeconfig and --context", k.host, err)
 		}
 		found := &catalog{resources: map[schema.GroupVersionKind]Resource{}, withStatus: map[schema.GroupVersionKind]bool{}}
+		found.shortNames = map[schema.GroupKind][]string{}
 		for version := range failed {
 			found.unavailable = append(found.unavailable, version.Group)
 		}
@@ -90,6 +92,7 @@ func (k *Kinds) Discover(ctx context.Context) error {
 					Stored: slices.Contains(served.Verbs, "list") && slices.Contains(served.Verbs, "delete"),
 				}
 				found.resources[resource.GVK] = resource
+				found.shortNames[resource.GVK.GroupKind()] = served.ShortNames
 				anyVersion := resource.GVK.GroupKind().WithVersion("")
 				if _, known := found.resources[anyVersion]; !known || preferred[version.Group] == version.Version {
 					found.resources[anyVersion] = resource
@@ -114,6 +117,13 @@ func (k *Kinds) Resource(gvk schema.GroupVersionKind) (Resource, error) {
 		return Resource{}, fmt.Errorf("%w in version %s; use apiVersion %s", ErrUnknownKind, gvk.Version, other.GVK.GroupVersion())
 	}
 	return Resource{}, fmt.Errorf("%w (%s, %s); check the spelling, or install its CRD", ErrUnknownKind, gvk.GroupVersion(), gvk.Kind)
+}
+
+// IsNameOf reports whether kubectl would take a word for a kind: its name, its plural or a short name, in any case.
+func (k *Kinds) IsNameOf(word string, kind schema.GroupKind) bool {
+	known := k.catalog.Load()
+	names := append([]string{kind.Kind, known.resources[kind.WithVersion("")].Plural}, known.shortNames[kind]...)
+	return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, word) })
 }
 
 // HasStatus reports whether a kind is known to have a status subresource.

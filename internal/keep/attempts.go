@@ -1,8 +1,6 @@
 package keep
 
 import (
-	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -32,6 +30,11 @@ func (c change) result() map[string]any {
 	content := c.manifest.Object().Object
 	c.apply(content)
 	return content
+}
+
+// isOrigin reports whether the manifest begins at this line of its file.
+func (c change) isOrigin(line int, _ map[string]any) bool {
+	return c.manifest.Origin == fmt.Sprint(c.manifest.File(), ":", line)
 }
 
 // attempt is one way to make a change.
@@ -106,11 +109,11 @@ func (k *keeper) inFiles(c change, yield func(attempt, error) bool) bool {
 		return yield(attempt{}, fmt.Errorf("the folder %s is deployed by several Kustomizations, in %s", c.set.Path, other))
 	}
 	file := c.manifest.File()
-	if _, isGenerated := object.Stem(c.manifest.ID); isGenerated && k.index.byDir[path.Dir(file)] != nil && k.index.byDir[path.Dir(file)].file == file {
-		return yield(attempt{}, errors.New("it comes from a generator of Kustomize, and another content gives it another name; change the generator's input"))
-	}
 	overlay := k.index.overlayOf(c.set.Path, file)
 	if overlay == nil {
+		if other := k.index.otherUserOfPlain(file); other != "" {
+			return yield(attempt{}, fmt.Errorf("%s is also deployed by %s, which would change too", file, other))
+		}
 		return yield(k.inPlace(c, file))
 	}
 	if other := k.index.foreignUserOf(overlay, overlay.file); other != "" {
@@ -120,8 +123,10 @@ func (k *keeper) inFiles(c change, yield func(attempt, error) bool) bool {
 		return within(path.Dir(overlay.file), file) && k.index.foreignUserOf(overlay, file) == ""
 	}
 	for _, patch := range list.Where(overlay.patches, isOwn) {
-		if a, err := k.inPatch(c, patch); err == nil && !yield(a, nil) {
-			return false
+		for _, name := range k.index.formerNames(c.set.Path, c.manifest.Name) {
+			if a, err := k.inPatch(c, patch, name); err == nil && !yield(a, nil) {
+				return false
+			}
 		}
 	}
 	if isOwn(file) && file != overlay.file && !yield(k.inPlace(c, file)) {
@@ -136,41 +141,31 @@ func (k *keeper) inFiles(c change, yield func(attempt, error) bool) bool {
 	return true
 }
 
-// inPlace changes the manifest where it is written. Earlier attempts may have moved its lines, so the draft's origin counts.
+// inPlace changes the manifest where it is written.
 func (k *keeper) inPlace(c change, file string) (attempt, error) {
-	isIt := func(line int, _ map[string]any) bool { return c.manifest.Origin == fmt.Sprint(file, ":", line) }
-	return k.rewriteManifest(c, file, isIt)
+	return k.rewrite(file, c.isOrigin, c.apply)
 }
 
-// inPatch changes a patch of the overlay that sets all of the fields already.
-func (k *keeper) inPatch(c change, file string) (attempt, error) {
-	return k.rewriteManifest(c, file, func(_ int, patch map[string]any) bool {
+// inPatch changes a patch of the overlay that has this name, and sets all of the fields already.
+func (k *keeper) inPatch(c change, file, name string) (attempt, error) {
+	return k.rewrite(file, func(_ int, patch map[string]any) bool {
 		u := &unstructured.Unstructured{Object: patch}
 		lacks := func(edit Edit) bool { return !field.Has(patch, edit.Path) }
-		return u.GetKind() == c.manifest.Kind && strings.Contains(c.manifest.Name, u.GetName()) && !slices.ContainsFunc(c.edits, lacks)
-	})
-}
-
-func (k *keeper) rewriteManifest(c change, file string, pick func(int, map[string]any) bool) (attempt, error) {
-	var fault error
-	a, err := k.rewrite(file, pick, func(content map[string]any) {
-		for _, edit := range c.edits {
-			if written, _ := field.Get(content, edit.Path); bytes.Contains(object.JSON(written), []byte("${")) {
-				fault = fmt.Errorf("%s has a variable at %s; change its value", file, edit.Path)
-			}
-		}
-		if content["sops"] != nil {
-			fault = errors.New(file + " is encrypted; change it with sops")
-		}
-		c.apply(content)
-	})
-	return a, cmp.Or(fault, err)
+		return u.GetKind() == c.manifest.Kind && u.GetName() == name && !slices.ContainsFunc(c.edits, lacks)
+	}, c.apply)
 }
 
 func (k *keeper) rewrite(file string, pick func(int, map[string]any) bool, apply func(map[string]any)) (attempt, error) {
+	isEncrypted := false
 	text, err := k.draft.read(file)
 	if err == nil {
-		text, err = yamledit.Rewrite(text, pick, apply)
+		text, err = yamledit.Rewrite(text, pick, func(content map[string]any) {
+			isEncrypted = content["sops"] != nil
+			apply(content)
+		})
+	}
+	if isEncrypted {
+		return attempt{}, errors.New(file + " is encrypted; change it with sops")
 	}
 	if err != nil {
 		return attempt{}, fmt.Errorf("%s: %w", file, err)

@@ -16,6 +16,7 @@ import (
 	"github.com/pmezard/go-difflib/difflib"
 
 	"github.com/trueup-gitops/trueup/internal/desired"
+	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/tree"
 	"github.com/trueup-gitops/trueup/sources"
 )
@@ -110,8 +111,8 @@ func (d *draft) write() error {
 			written = append(written, name)
 			continue
 		}
-		for _, name := range written {
-			err = errors.Join(err, d.replace(name, originals[name]))
+		if left := list.Where(written, func(name string) bool { return d.replace(name, originals[name]) != nil }); len(left) > 0 {
+			return fmt.Errorf("only %s is changed, and cannot be changed back: %w", strings.Join(left, ", "), err)
 		}
 		return fmt.Errorf("no file is changed: %w", err)
 	}

@@ -4,17 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/trueup-gitops/trueup/drift"
 	"github.com/trueup-gitops/trueup/internal/admission"
 	"github.com/trueup-gitops/trueup/internal/apply"
+	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -33,10 +34,10 @@ type Edited struct {
 	Files []string
 	Fault error
 
-	found   *Object
-	secrets []string
-	live    *unstructured.Unstructured
-	edits   []Edit
+	found    *Object
+	live     *unstructured.Unstructured
+	edits    []Edit
+	warnings []string
 }
 
 // Edit is one field as somebody has left it.
@@ -58,18 +59,26 @@ func (k *keeper) examine(ctx context.Context, e *Edited) error {
 	if e.live, err = k.Cluster.Get(ctx, ref); err != nil || e.live == nil {
 		return err
 	}
-	hasTools := len(k.toolsOf(e.live)) > 0
-	if !hasTools && !e.found.IsDeployed {
-		return nil
-	}
-	if e.edits, err = k.editsOf(ctx, e, m); err != nil && hasTools {
+	var doubtful []Edit
+	e.edits, doubtful, err = k.editsOf(ctx, e, m)
+	switch {
+	case err != nil && len(k.toolsOf(e.live)) > 0:
 		e.Fault = fmt.Errorf("it cannot be compared with its manifest: %w", err)
+	case err != nil:
+		e.warnings = append(e.warnings, fmt.Sprintf("%s cannot be compared with its manifest: %v", e.ID, err))
+	}
+	for _, edit := range doubtful {
+		e.warnings = append(e.warnings, fmt.Sprintf("%s differs at %s, which is not kept, as the checkout may have changed it; "+
+			"if that was done by hand, change it in the source yourself", e.ID, secrecy.Path(m.Secrecy, edit.Path)))
 	}
 	for _, edit := range e.edits {
 		f := report.Fields(m.ID, []apply.Change{edit.change}, object.Public)[0]
-		if e.isSecret(edit) {
+		isSecret := k.isSecret(e.found, edit)
+		if isSecret || k.looksSecret(edit.Path, edit.change.Before) || k.looksSecret(edit.Path, edit.change.After) {
 			f.Path = secrecy.Path(m.Secrecy, edit.Path)
 			f.Live, f.Desired = report.Masked(f.Live), report.Masked(f.Desired)
+		}
+		if isSecret {
 			e.Fault = fmt.Errorf("%s may be secret, and keep never writes a secret; change it in the source yourself", f.Path)
 		}
 		e.Fields = append(e.Fields, f)
@@ -94,7 +103,8 @@ var bookkeeping = regexp.MustCompile(`\.metadata\.(annotations\.(trueup\.gitops/
 	`(restartedAt|last-applied-configuration|revision)|kubernetes\.io/change-cause|reconcile\.fluxcd\.io/|kustomize\.toolkit\.fluxcd\.io/reconcile)|finalizers)`)
 
 // editsOf has the server work out what applying a manifest would take back from people.
-func (k *keeper) editsOf(ctx context.Context, e *Edited, m *object.Manifest) (edits []Edit, err error) {
+// doubtful has the differences that have no author, if they may as well be changes of the checkout.
+func (k *keeper) editsOf(ctx context.Context, e *Edited, m *object.Manifest) (edits, doubtful []Edit, err error) {
 	planner := apply.Planner{Cluster: k.Cluster, Rules: ownership.NewRules(e.found.Manager, k.toolsOf(e.live))}
 	var plan *apply.Plan
 	for attempt := 1; ; attempt++ {
@@ -108,23 +118,46 @@ func (k *keeper) editsOf(ctx context.Context, e *Edited, m *object.Manifest) (ed
 		}
 	}
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	content := m.Object().Object
 	for _, c := range plan.Changes {
 		// A removal leaves no manager, and nor does a scale to zero.
-		hasNoAuthor := c.Manager == "" && e.found.IsDeployed && field.Has(content, c.Path)
+		hasNoAuthor := c.Manager == "" && field.Has(content, c.Path)
 		isSuspension := c.Path.String() == ".spec.suspend" && strings.HasSuffix(m.Group, ".toolkit.fluxcd.io")
 		if c.Incidental || isSuspension || bookkeeping.MatchString(c.Path.String()) || (!hasNoAuthor && !ownership.IsTool(c.Manager, k.Tools)) {
 			continue
 		}
-		edit := Edit{Path: c.Path, Value: c.Before, change: c}
+		edit := Edit{Path: c.Path, Value: asWritten(c.Before, c.After, valueAt(content, c.Path)), change: c}
 		if isKeyed(e.live, c.Path) && c.Op == field.OpReplace {
 			edit.Value, edit.IsOrder = nil, true
 		}
-		edits = append(edits, edit)
+		switch {
+		case hasNoAuthor && edit.isReplicas() && k.mayBeAutoscaled(ctx, m.ID):
+		case hasNoAuthor && !e.found.IsDeployed:
+			doubtful = append(doubtful, edit)
+		default:
+			edits = append(edits, edit)
+		}
 	}
-	return edits, nil
+	return edits, doubtful, nil
+}
+
+func valueAt(content map[string]any, path field.Path) any {
+	value, _ := field.Get(content, path)
+	return value
+}
+
+// mayBeAutoscaled also finds KEDA, which has a HorizontalPodAutoscaler of its own.
+func (k *keeper) mayBeAutoscaled(ctx context.Context, id object.ID) (isTarget bool) {
+	scalers, err := k.Cluster.Resource(autoscalingv2.SchemeGroupVersion.WithKind("HorizontalPodAutoscaler"))
+	if err == nil {
+		_, err = k.Cluster.List(ctx, cluster.Query{Ref: cluster.Ref{Resource: scalers, Namespace: id.Namespace}}, func(u *unstructured.Unstructured, _ cluster.Item) {
+			kind, name := object.StringAt(u, "spec", "scaleTargetRef", "kind"), object.StringAt(u, "spec", "scaleTargetRef", "name")
+			isTarget = isTarget || (kind == id.Kind && name == id.Name)
+		})
+	}
+	return isTarget || err != nil
 }
 
 // isKeyed reports whether the server tells the items of a list apart.
@@ -134,22 +167,6 @@ func isKeyed(live *unstructured.Unstructured, path field.Path) bool {
 	_, isList := value.([]any)
 	return isList && field.Below(owners.Fields(), path) != nil
 }
-
-func (e *Edited) isSecret(edit Edit) bool {
-	m, c := e.found.Manifest, edit.change
-	if m.GroupKind() == object.Secret {
-		return !secrecy.ShowsValue(m.Secrecy, m.ID, edit.Path)
-	}
-	if m.Sensitive && (e.found.Public.Public == nil || (c.After != nil && !e.found.Public.Shows(c.After))) {
-		return true
-	}
-	inPlace := map[string]any{}
-	field.Set(inPlace, edit.Path, edit.Value)
-	return len(secrecy.Likely(nil, inPlace)) > 0 || secrecy.Repeats(edit.Value, e.secrets) || login.Match(object.JSON(edit.Value))
-}
-
-// login matches a URL with a password, and a private key.
-var login = regexp.MustCompile(`://[^/\s:@]*:[^/\s@$]+@|PRIVATE KEY-----`)
 
 // apply makes these edits in a manifest.
 func (e *Edited) apply(content map[string]any, edits []Edit) {
@@ -210,53 +227,6 @@ func (e *Edited) hasAll(m *object.Manifest, edits []Edit) bool {
 	edited := m.Object().Object
 	e.apply(edited, edits)
 	return field.Equal(edited, m.Object().Object)
-}
-
-// maxDefaults bounds the dry runs that one object's defaults may take.
-const maxDefaults = 60
-
-// dropDefaults leaves out of the edits what the server would fill in anyway.
-func (k *keeper) dropDefaults(ctx context.Context, e *Edited) {
-	tried := 0
-	stillMatches := func(edits []Edit) bool {
-		u := e.found.Manifest.Object()
-		e.apply(u.Object, edits)
-		m, err := object.NewManifest(u, "", e.found.Manifest.Secrecy)
-		if tried++; err != nil || tried > maxDefaults {
-			return false
-		}
-		left, err := k.editsOf(ctx, e, m)
-		return err == nil && len(left) == 0
-	}
-	for i, edit := range slices.Backward(e.edits) {
-		if fewer := slices.Delete(slices.Clone(e.edits), i, i+1); edit.change.After == nil && len(fewer) > 0 && stillMatches(fewer) {
-			e.edits = fewer
-			continue
-		}
-		for _, leaf := range leavesOf(e.edits[i].Value, nil) {
-			fewer := slices.Clone(e.edits)
-			holder := map[string]any{"": runtime.DeepCopyJSONValue(e.edits[i].Value)}
-			field.Remove(holder, slices.Concat(field.Named(""), leaf))
-			fewer[i].Value = holder[""]
-			if !field.IsKey(slices.Concat(edit.Path, leaf)) && stillMatches(fewer) {
-				e.edits = fewer
-			}
-		}
-	}
-}
-
-// leavesOf returns the paths of the fields within a value that have none of their own.
-func leavesOf(value any, above field.Path) (leaves []field.Path) {
-	fields, _ := value.(map[string]any)
-	for _, key := range slices.Sorted(maps.Keys(fields)) {
-		path := slices.Concat(above, field.Named(key))
-		if below := leavesOf(fields[key], path); len(below) > 0 {
-			leaves = append(leaves, below...)
-		} else {
-			leaves = append(leaves, path)
-		}
-	}
-	return leaves
 }
 
 var imagePath = regexp.MustCompile(`\.(initC|c)ontainers\[name="[^"]*"\]\.image$`)

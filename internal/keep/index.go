@@ -29,6 +29,8 @@ type kustomization struct {
 	file           string
 	prefix, suffix string
 	uses, patches  []string
+	// generators has the names of the ConfigMaps and Secrets that it generates.
+	generators []string
 }
 
 // newIndex passes over what cannot be read, as no build can use that.
@@ -55,6 +57,7 @@ func readKustomization(files fs.FS, name string, text []byte) *kustomization {
 		NamePrefix, NameSuffix                              string
 		Resources, Bases, Components, PatchesStrategicMerge []string
 		Patches                                             []struct{ Path string }
+		ConfigMapGenerator, SecretGenerator                 []struct{ Name string }
 	}
 	_ = yaml.Unmarshal(text, &read)
 	located := func(names []string) (paths []string) {
@@ -68,6 +71,9 @@ func readKustomization(files fs.FS, name string, text []byte) *kustomization {
 	k := &kustomization{file: name, prefix: read.NamePrefix, suffix: read.NameSuffix, patches: located(read.PatchesStrategicMerge)}
 	for _, patch := range read.Patches {
 		k.patches = append(k.patches, located([]string{patch.Path})...)
+	}
+	for _, generator := range slices.Concat(read.ConfigMapGenerator, read.SecretGenerator) {
+		k.generators = append(k.generators, generator.Name)
 	}
 	k.uses = slices.Concat(located(slices.Concat(read.Resources, read.Bases, read.Components)), k.patches)
 	return k
@@ -90,6 +96,67 @@ func (x *index) noteFluxPaths(name string, text []byte) {
 func (x *index) otherUserOf(dir string) string {
 	if users := x.byFluxPath[dir]; len(users) > 1 {
 		return object.Few(slices.Compact(slices.Clone(users)))
+	}
+	return ""
+}
+
+// otherUserOfPlain is for a file that its set reads without Kustomize. It names who else reads it, or returns "".
+func (x *index) otherUserOfPlain(file string) string {
+	if user := x.foreignUserOf(&kustomization{}, file); user != "" {
+		return user
+	}
+	var users []string
+	for _, dir := range slices.Sorted(maps.Keys(x.byFluxPath)) {
+		if within(dir, file) && x.byDir[dir] == nil {
+			users = append(users, x.byFluxPath[dir]...)
+		}
+	}
+	if len(users) > 1 {
+		return "the Kustomizations in " + object.Few(slices.Compact(users))
+	}
+	return ""
+}
+
+// builtFrom returns the kustomizations in a folder, and those that they build on.
+func (x *index) builtFrom(root string) (found []*kustomization) {
+	reached := map[string]bool{}
+	for dir, k := range x.byDir {
+		if within(root, dir) {
+			x.reach(k, reached)
+		}
+	}
+	for _, dir := range slices.Sorted(maps.Keys(x.byDir)) {
+		if reached[x.byDir[dir].file] {
+			found = append(found, x.byDir[dir])
+		}
+	}
+	return found
+}
+
+// formerNames returns the names that an object may have had before a folder's kustomizations renamed it, with its own.
+func (x *index) formerNames(root, name string) []string {
+	names, renamers := []string{name}, x.builtFrom(root)
+	for i := 0; i < len(names); i++ {
+		for _, k := range renamers {
+			if former := strings.TrimSuffix(strings.TrimPrefix(names[i], k.prefix), k.suffix); !slices.Contains(names, former) {
+				names = append(names, former)
+			}
+		}
+	}
+	return names
+}
+
+// generatorOf returns the name under which a folder's kustomizations generate an object, or "".
+func (x *index) generatorOf(root string, id object.ID) string {
+	if root == "" || (id.GroupKind() != object.ConfigMap && id.GroupKind() != object.Secret) {
+		return ""
+	}
+	stem, _ := object.Stem(id)
+	generating := x.builtFrom(root)
+	for _, name := range x.formerNames(root, stem.Name) {
+		if slices.ContainsFunc(generating, func(k *kustomization) bool { return slices.Contains(k.generators, name) }) {
+			return name
+		}
 	}
 	return ""
 }

@@ -79,6 +79,8 @@ type keeper struct {
 	sets   []*Set
 	edited []*Edited
 	index  *index
+	// secrets has those of all sets.
+	secrets []string
 }
 
 // Run writes all of the edits, or none.
@@ -90,6 +92,9 @@ func Run(ctx context.Context, config Config) (result Result, err error) {
 	defer k.draft.close()
 	if k.sets, err = k.Render(ctx, k.draft, func(string) bool { return true }); err != nil {
 		return result, err
+	}
+	for _, set := range k.sets {
+		k.secrets = append(k.secrets, set.Secrets...)
 	}
 	if result.Warnings, err = k.findEdited(ctx); err != nil {
 		return result, err
@@ -130,8 +135,11 @@ func (k *keeper) findEdited(ctx context.Context) (warnings []string, err error) 
 		}
 		for _, o := range set.Objects {
 			isNamed := len(k.Objects) == 0 || slices.ContainsFunc(k.Objects, func(name string) bool { return k.names(name, o.Manifest.ID) })
-			if isNamed && o.Manifest.IsLasting() && !o.Manifest.IsOpaque() && o.Manifest.OptOut() == "" {
-				candidates = append(candidates, &Edited{ID: o.Manifest.ID, Version: o.Manifest.Version, Set: set.Name, found: o, secrets: set.Secrets})
+			switch why := whyLeftOut(o.Manifest); {
+			case isNamed && why == "":
+				candidates = append(candidates, &Edited{ID: o.Manifest.ID, Version: o.Manifest.Version, Set: set.Name, found: o})
+			case isNamed && len(k.Objects) > 0:
+				return nil, fmt.Errorf("the edits of %s cannot be kept, as %s", o.Manifest, why)
 			}
 		}
 	}
@@ -149,17 +157,30 @@ func (k *keeper) findEdited(ctx context.Context) (warnings []string, err error) 
 		reading.Go(func() error { return k.examine(ctx, e) })
 	}
 	err = reading.Wait()
+	for _, e := range candidates {
+		warnings = append(warnings, e.warnings...)
+	}
 	k.edited = list.Where(candidates, func(e *Edited) bool { return len(e.edits) > 0 || e.Fault != nil })
 	return warnings, err
 }
 
-// names takes a kind in any case, and its plural too.
+func whyLeftOut(m *object.Manifest) string {
+	switch {
+	case !m.IsLasting():
+		return "it is a hook, or runs only once"
+	case m.IsOpaque():
+		return "no key opens its manifest"
+	case m.OptOut() != "":
+		return "its manifest has " + m.OptOut()
+	}
+	return ""
+}
+
 func (k *keeper) names(address string, id object.ID) bool {
 	parts := strings.Split(address, "/")
 	kind, _, _ := strings.Cut(parts[0], ".")
-	ref, _ := k.Cluster.Ref(id, "") // A kind that is not served has no plural.
-	isKind := strings.EqualFold(kind, id.Kind) || strings.EqualFold(kind, ref.Plural)
-	return isKind && parts[len(parts)-1] == id.Name && (len(parts) == 2 || (len(parts) == 3 && parts[1] == id.Namespace))
+	isPlaced := len(parts) == 2 || (len(parts) == 3 && parts[1] == id.Namespace)
+	return isPlaced && parts[len(parts)-1] == id.Name && k.Cluster.IsNameOf(kind, id.GroupKind())
 }
 
 func find(sets []*Set, name string, id object.ID) (*Set, *Object) {
@@ -181,7 +202,7 @@ func (k *keeper) keep(ctx context.Context, e *Edited) error {
 		}
 	}
 	_, o := find(k.sets, e.Set, e.ID)
-	left, err := k.editsOf(ctx, e, o.Manifest)
+	left, _, err := k.editsOf(ctx, e, o.Manifest)
 	if len(left) > 0 {
 		return fmt.Errorf("the new rendering would still differ from the live object at %s", left[0].Path)
 	}
@@ -193,8 +214,12 @@ func (k *keeper) keepGroup(ctx context.Context, e *Edited, group []Edit) error {
 	if e.hasAll(o.Manifest, group) { // What was written for another object may have covered it.
 		return nil
 	}
-	wanted := change{set: set, manifest: o.Manifest, edits: group, apply: func(content map[string]any) { e.apply(content, group) }}
-	var reasons []error
+	written := k.withSourceNames(set, group)
+	wanted := change{set: set, manifest: o.Manifest, edits: written, apply: func(content map[string]any) { e.apply(content, written) }}
+	if err := k.checkOrigin(wanted); err != nil {
+		return err
+	}
+	var reason error
 	for attempt, err := range k.attempts(wanted, 0) {
 		if err == nil {
 			err = k.try(ctx, e, group, attempt)
@@ -203,7 +228,9 @@ func (k *keeper) keepGroup(ctx context.Context, e *Edited, group []Edit) error {
 			e.Files = append(e.Files, attempt.file)
 			return nil
 		}
-		reasons = append(reasons, err)
+		if reason = err; errors.Is(err, errVariable) { // A later attempt would only hide the variable.
+			break
+		}
 	}
-	return reasons[len(reasons)-1]
+	return reason
 }

@@ -38,7 +38,8 @@ func OfSource(name string, source *desired.Source, offer owner.Offer, inCheckout
 
 // OfFlux returns a Kustomization or a HelmRelease.
 func OfFlux(foreseen *proposal.Set) *Set {
-	set := &Set{Name: foreseen.Name, Path: foreseen.Path, Carrier: foreseen.ID(), Secrets: secrecy.Long(slices.Clone(foreseen.Secrets)), Fault: foreseen.Fault}
+	set := &Set{Name: foreseen.Name, Path: foreseen.Path, Carrier: foreseen.ID(), Fault: foreseen.Fault}
+	set.Secrets = secrecy.Long(slices.Concat(foreseen.Secrets, foreseen.SecretValues))
 	set.IsChart = set.Carrier.GroupKind() == object.HelmRelease
 	for _, o := range list.Where(foreseen.Objects, func(o *proposal.Object) bool { return o.Manifest != nil }) {
 		manager := flux.Manager

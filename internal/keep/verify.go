@@ -13,6 +13,9 @@ import (
 
 // try takes an attempt into the draft if it does just what is wanted.
 func (k *keeper) try(ctx context.Context, e *Edited, group []Edit, a attempt) error {
+	if err := k.checkVariablesStay(e.found.Manifest, a); err != nil {
+		return err
+	}
 	next := k.draft.with(a.file, a.text)
 	sets, err := k.Render(ctx, next, func(set string) bool { return set == e.Set })
 	if err != nil {

@@ -175,6 +175,7 @@ func (r *release) foreseeAction(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	r.set.SecretValues = values.Secrets
 	sameChart := upgrades != nil && upgrades.ChartName == c.Name && upgrades.ChartVersion == c.Version
 	ignored := sameChart && r.keepsPackage() && !upgrades.HasContent(c)
 	if ignored {

@@ -30,6 +30,8 @@ type Set struct {
 	Warnings   []string
 	// Secrets are values that may have found their way into a name.
 	Secrets []string
+	// SecretValues are those of a release's values that have come from a Secret, or were encrypted.
+	SecretValues []string
 
 	// id is that of the Kustomization or HelmRelease, and source that of its source. helmChart is set by a chartRef to one.
 	id, source, helmChart object.ID

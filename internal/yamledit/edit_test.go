@@ -40,6 +40,9 @@ func TestRewrite(t *testing.T) {
 		{"a: {b: 1, c: [x, z]}\n", "a: {c: [x, \"p,q\", z], d: 2}\n"},
 		{"a: {} # none\nb:\nc: []\n", "a: # none\n  x: 1\nb: 2\nc:\n- x\n"},
 		{"a: | # sh\r\n     one\r\n\r\n     # two\r\nb: 1\r\n", "a: | # sh\r\n     one\r\n\r\n     # three\r\nb: 1\r\n"},
+		{"a: |\n\n  one\u00a0\n  two \n", "a: |\n\n  three\u00a0\n  two \n"},
+		{"a: |2\n    one\n  two\n", "a: |2\n    one\n  three\n"},
+		{"a: [\n  x, # of x\n  z # of z\n]\n", "a: [\n  x, # of x\n]\n"},
 		{"a: 1", "a: 1\nb: |\n  x\n"},
 		{"a: one\n  two\nb: 1\n", "a: three\nb: 1\n"},
 		{"{\n  \"a\": [1],\n  \"b\": \"x\"\n}\n", "{\n  \"a\": [1, 2],\n  \"b\": \"x\",\n  \"c\": {\"d\": \"e\"}\n}\n"},
@@ -56,7 +59,7 @@ func TestRewrite(t *testing.T) {
 
 func TestRewriteOfRandomValues(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	texts := []string{"a", "b", "no", "1.0", "", " x", "x: y", "# z", "two\nlines\n", "é\n  ü", "- a", "[", "null", "'", "\t", "a\n\n"}
+	texts := []string{"a", "b", "no", "1.0", "", " x", "x: y", "# z", "two\nlines\n", "é\n  ü", "- a", "[", "null", "'", "\t", "a\n\n", "\n a\nb ", "\ta\nb"}
 	var value func(depth int) any
 	mapping := func(depth int) map[string]any {
 		fields := map[string]any{}

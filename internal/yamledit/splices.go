@@ -82,11 +82,18 @@ func (e *editor) separator(child place) string {
 
 func (e *editor) beginsLine(at int) bool { return strings.TrimSpace(e.text[e.lineStart(at):at]) == "" }
 
+var endOfItem = regexp.MustCompile(`^\s*,?\s*(#.*)?$`)
+
 // remove is never asked for the only child.
 func (e *editor) remove(children []place, i int) *splice {
 	child := children[i]
 	from, to := e.head(child), e.end(child)
 	switch isLast := i == len(children)-1; {
+	case child.inFlow && isLast && strings.Contains(e.text[e.end(children[i-1]):from], "#"): // The comment is about the item before.
+		if e.beginsLine(from) && endOfItem.MatchString(e.text[to:e.lineEnd(to)]) {
+			return &splice{from: e.lineStart(from), to: e.nextLine(to)}
+		}
+		return &splice{from: from, to: to}
 	case child.inFlow && isLast:
 		return &splice{from: e.end(children[i-1]), to: to}
 	case child.inFlow || !e.beginsLine(from):

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 
@@ -76,9 +77,10 @@ func (s style) needsLines(value any) bool {
 	case []any:
 		return len(value) > 0
 	case string:
-		body := strings.TrimSuffix(value, "\n")
-		isPlain := !strings.ContainsFunc(value, func(r rune) bool { return r != '\n' && r != '\t' && needsEscape(r) })
-		return strings.Contains(value, "\n") && isPlain && body != "" && body == strings.TrimSpace(body)
+		lines := strings.Split(strings.TrimSuffix(value, "\n"), "\n")
+		isPlain := !strings.ContainsFunc(value, func(r rune) bool { return r != '\n' && r != '\t' && !unicode.IsGraphic(r) })
+		// Blank lines at the end would need a header that also takes in those that follow in the file.
+		return strings.Contains(value, "\n") && isPlain && strings.TrimSpace(lines[len(lines)-1]) != ""
 	}
 	return false
 }
@@ -92,7 +94,13 @@ func (s style) block(value any, owner, textIndent int, afterDash bool) string {
 		return " " + scalar(value, false)
 	case isText:
 		body, endsLine := strings.CutSuffix(text, "\n")
-		written := map[bool]string{true: " |", false: " |-"}[endsLine]
+		written := " |"
+		if strings.IndexAny(strings.TrimLeft(body, "\n"), " \t") == 0 { // The reader cannot then tell the indentation.
+			written += strconv.Itoa(textIndent - owner)
+		}
+		if !endsLine {
+			written += "-"
+		}
 		for line := range strings.SplitSeq(body, "\n") {
 			if written += "\n"; line != "" {
 				written += spaces(textIndent) + line
