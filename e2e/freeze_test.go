@@ -37,6 +37,31 @@ func TestFreezeDeploysNothingAndStillHeals(t *testing.T) {
 	s.awaitGone("ConfigMap/gone")
 }
 
+func TestEndOfAFreezeKeepsTheOrderOfSets(t *testing.T) {
+	s := newSetsWorld(t)
+	cluster := func(version string) files {
+		return files{
+			"trueup.yaml": setsFile("name: app, path: app, depends-on: [db]", "name: db, path: db"),
+			"db/web.yaml": running("web", version), "app/c.yaml": configMap("c", "a: "+version),
+		}
+	}
+	s.push(cluster("one"))
+	d := s.daemon()
+	s.await(web, webImage, "one")
+	s.setAvailable(s.get(web), 1)
+	s.await("ConfigMap/c", "data a", "one")
+	s.pin("freeze", "--all").exits(0)
+	s.push(cluster("two"))
+	d.trigger()
+	s.awaitStatus("/app: not at")
+	s.awaitStatus("/db: not at")
+	s.pin("resume", "--all").exits(0)
+	s.await(web, webImage, "two")
+	s.stays("ConfigMap/c", "data a", "one")
+	s.setAvailable(s.get(web), 1)
+	s.await("ConfigMap/c", "data a", "two")
+}
+
 func TestFreezeOfAFolderGuardsWhatIsUnchanged(t *testing.T) {
 	w := newWorld(t)
 	w.deploy(configMap("same", "a: x"), configMap("c", "a: x"), configMap("dropped", ""))

@@ -96,6 +96,8 @@ func TestRollbackFromACheckout(t *testing.T) {
 	}
 	first := commit("one")
 	w.once().exits(0)
+	idle := must(checkout.Commit(files{"README.md": "news"}))(t)
+	w.once().exits(0)
 	commit("two")
 	w.once().exits(0)
 	bad := commit("three")
@@ -107,8 +109,10 @@ func TestRollbackFromACheckout(t *testing.T) {
 	w.expect("ConfigMap/c", "data version", "one")
 	w.once("--exit-code=source").exits(1)
 
-	must(checkout.Git("checkout", "--quiet", first))(t) // Somebody starts the old pipeline again.
-	w.once().exits(0)
+	for _, old := range []string{first, idle} { // Somebody starts an old pipeline again.
+		must(checkout.Git("checkout", "--quiet", old))(t)
+		w.once().exits(0)
+	}
 	must(checkout.Git("checkout", "--quiet", "main"))(t)
 	w.once().exits(1)
 	w.expect("ConfigMap/c", "data version", "one")
@@ -205,6 +209,19 @@ func TestRollbackDestroysNothing(t *testing.T) {
 	w.stays("ConfigMap/c", "data a", "good")
 	d.stop()
 	w.expectGone("Job/once")
+}
+
+func TestRollbackLeavesWhatWasAdopted(t *testing.T) {
+	w := newWorld(t)
+	g := w.git()
+	w.create("helm", configMap("theirs, annotations: {meta.helm.sh/release-name: old, meta.helm.sh/release-namespace: $NS}", "a: x"))
+	g.manifests(configMap("c", "a: good"))
+	w.once().exits(0)
+	g.manifests(configMap("c", "a: bad"), configMap("theirs", "a: x"))
+	w.once("--adopt").exits(0)
+	w.keeps("ConfigMap/theirs")
+	w.pin("rollback", "app").exits(0)
+	w.once().exits(1).says("has come from another set or tool")
 }
 
 func TestRollbackDoesNotRecreateASecret(t *testing.T) {

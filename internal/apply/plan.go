@@ -55,7 +55,7 @@ type Request struct {
 	Mutators *admission.Mutators
 	// Deployment is set if the manifest changed since it was last applied.
 	Deployment bool
-	// Pinned is set for a rollback.
+	// Pinned is set if the set is rolled back or frozen.
 	Pinned bool
 	// Anew is set if the live object is an earlier run of a hook or a Job, which is to make way for the next.
 	Anew    bool

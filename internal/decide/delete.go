@@ -53,7 +53,7 @@ type Deletion struct {
 	// Manifest has the labels and annotations in the source, if the object is there.
 	Manifest object.Meta
 	Consent  Consent
-	// Pinned is set if the delete is part of a rollback.
+	// Pinned is set if the set is rolled back or frozen.
 	Pinned bool
 	Pause  Pause
 	// Dependents is nil until a ruling has asked for it.

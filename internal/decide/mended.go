@@ -2,51 +2,84 @@ package decide
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
+	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
 // Unmended returns the fields in which newest still has what bad changed after good. Nothing shows which of those
 // changes did the harm, so a rollback ends only once each is undone or replaced.
-func Unmended(good, bad, newest []*object.Manifest) (fields []string) {
-	before, after, now := byStem(good), byStem(bad), byStem(newest)
-	ids := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
-	slices.SortFunc(ids, object.Compare)
-	var versionLabels []string
-	hasOtherChanges := false
-	for _, id := range slices.Compact(ids) {
-		isSame := before[id] != nil && after[id] != nil && before[id].Digest == after[id].Digest
-		if isSame || (before[id] == nil && outlastsRollback(id.GroupKind())) {
-			continue
-		}
-		was, became, is := wordsOf(before[id]), wordsOf(after[id]), wordsOf(now[id])
-		paths := slices.AppendSeq(slices.Collect(maps.Keys(was)), maps.Keys(became))
-		for _, path := range slices.Compact(slices.Sorted(slices.Values(paths))) {
-			if slices.Equal(was[path], became[path]) {
-				continue
-			}
-			into := &versionLabels
-			if !versionLabel.MatchString(path) {
-				into = &fields
-				hasOtherChanges = true
-			}
-			if stillHas(was[path], became[path], is[path]) {
-				*into = append(*into, nameOfField(cmp.Or(after[id], before[id]), path))
-			}
-		}
+func Unmended(good, bad, newest []*object.Manifest) []string {
+	isRestored := func(m *object.Manifest) bool { return m.IsLasting() && m.GroupKind() != object.CRD }
+	changes := changesOf(byStem(good, isRestored), byStem(bad, isRestored), byStem(newest, isRestored))
+	telling := list.Where(changes, func(c badChange) bool { return !versionLabel.MatchString(c.path) })
+	if len(telling) == 0 { // What comes with every release counts only if nothing else can have done the harm.
+		isRun := func(m *object.Manifest) bool { return !m.IsLasting() }
+		telling = append(changes, changesOf(byStem(good, isRun), byStem(bad, isRun), byStem(newest, isRun))...)
 	}
-	if !hasOtherChanges {
-		return versionLabels
+	var fields []string
+	for _, change := range list.Where(telling, func(c badChange) bool { return c.isLeft }) {
+		fields = append(fields, nameOfField(change.in, change.path))
 	}
 	return slices.Compact(fields)
 }
+
+// badChange is a field that the bad revision has changed. isLeft is set if the newest still has that.
+type badChange struct {
+	in     *object.Manifest
+	path   string
+	isLeft bool
+}
+
+type stems map[object.ID]*object.Manifest
+
+func changesOf(good, bad, newest stems) (changes []badChange) {
+	ids := slices.AppendSeq(slices.Collect(maps.Keys(good)), maps.Keys(bad))
+	slices.SortFunc(ids, object.Compare)
+	moved := wordsInNewPlaces(bad, newest)
+	for _, id := range slices.Compact(ids) {
+		isSame := good[id] != nil && bad[id] != nil && good[id].Digest == bad[id].Digest
+		if isSame || (good[id] == nil && outlastsRollback(id.GroupKind())) {
+			continue
+		}
+		in, found := cmp.Or(bad[id], good[id]), len(changes)
+		was, became, is := wordsOf(good[id]), wordsOf(bad[id]), wordsOf(newest[id])
+		paths := slices.AppendSeq(slices.Collect(maps.Keys(was)), maps.Keys(became))
+		for _, path := range slices.Compact(slices.Sorted(slices.Values(paths))) {
+			if !slices.Equal(was[path], became[path]) {
+				hasMoved := len(is[path]) == 0 && hasGainOf(was[path], became[path], slices.Concat(was[path], moved[lastKey(path)]))
+				changes = append(changes, badChange{in: in, path: path, isLeft: hasMoved || stillHas(was[path], became[path], is[path])})
+			}
+		}
+		if len(changes) == found { // The words do not show the change, as when named items have another order.
+			changes = append(changes, badChange{in: in, isLeft: newest[id] == nil || good[id] == nil || newest[id].Digest != good[id].Digest})
+		}
+	}
+	return changes
+}
+
+// wordsInNewPlaces finds what a renamed object or container has, by the last key of each path.
+func wordsInNewPlaces(bad, newest stems) words {
+	found := words{}
+	for id, m := range newest {
+		if bad[id] != nil && bad[id].Digest == m.Digest {
+			continue
+		}
+		known := wordsOf(bad[id])
+		for path, texts := range wordsOf(m) {
+			if known[path] == nil {
+				found[lastKey(path)] = append(found[lastKey(path)], texts...)
+			}
+		}
+	}
+	return found
+}
+
+func lastKey(path string) string { return path[strings.LastIndex(path, ".")+1:] }
 
 // versionLabel matches what comes with every release, whichever change has done the harm.
 var versionLabel = regexp.MustCompile(`\.metadata\.labels\.(app\.kubernetes\.io/version|helm\.sh/chart)$`)
@@ -58,108 +91,15 @@ func nameOfField(m *object.Manifest, path string) string {
 	return strings.TrimSpace(m.String() + " " + path)
 }
 
-// stillHas compares the words of one field.
-func stillHas(was, became, is []string) bool {
-	before, after, now := countWords(was), countWords(became), countWords(is)
-	hasGained, hasLost, lacks := false, false, false
-	for word, count := range after {
-		if count > before[word] && now[word] > before[word] {
-			return true
-		}
-		hasGained = hasGained || count > before[word]
-	}
-	for word, count := range before {
-		hasLost = hasLost || count > after[word]
-		lacks = lacks || (count > after[word] && count > now[word])
-	}
-	switch {
-	case hasGained:
-		return false
-	case !hasLost: // Only the order has changed.
-		return !slices.Equal(is, was)
-	}
-	return lacks && (len(became) > 0 || len(is) == 0)
-}
-
-func countWords(words []string) map[string]int {
-	counts := map[string]int{}
-	for _, word := range words {
-		counts[word]++
-	}
-	return counts
-}
-
-// byStem takes the generations of a ConfigMap for one object, and leaves out what a rollback does not restore.
-func byStem(manifests []*object.Manifest) map[object.ID]*object.Manifest {
-	found := map[object.ID]*object.Manifest{}
-	for _, m := range manifests {
+// byStem takes the generations of a ConfigMap for one object.
+func byStem(manifests []*object.Manifest, counts func(*object.Manifest) bool) stems {
+	found := stems{}
+	for _, m := range list.Where(manifests, counts) {
 		id := m.ID
 		if stem, generated := object.Stem(id); generated && found[stem] == nil {
 			id = stem
 		}
-		if m.IsLasting() && m.GroupKind() != object.CRD {
-			found[id] = m
-		}
+		found[id] = m
 	}
 	return found
-}
-
-// words has the content of an object by path. A text is split, as a later commit may change another part of it.
-type words map[string][]string
-
-func wordsOf(m *object.Manifest) words {
-	found := words{}
-	if m == nil {
-		return found
-	}
-	u := m.Object()
-	if m.GroupKind() == object.Secret {
-		found.add(".data", toAny(object.SecretData(u.Object)))
-		delete(u.Object, "data")
-	}
-	for _, path := range [][]string{{"apiVersion"}, {"kind"}, {"metadata", "name"}, {"metadata", "namespace"}} {
-		unstructured.RemoveNestedField(u.Object, path...)
-	}
-	if metadata, _ := u.Object["metadata"].(map[string]any); len(metadata) == 0 {
-		delete(u.Object, "metadata")
-	}
-	found.add("", u.Object)
-	return found
-}
-
-func toAny(texts map[string]string) map[string]any {
-	values := make(map[string]any, len(texts))
-	for key, text := range texts {
-		values[key] = text
-	}
-	return values
-}
-
-func (w words) add(path string, node any) {
-	switch node := node.(type) {
-	case map[string]any:
-		if len(node) == 0 {
-			w[path] = append(w[path], "{}")
-		}
-		for key, child := range node {
-			w.add(path+"."+key, child)
-		}
-	case []any:
-		for _, item := range node {
-			fields, _ := item.(map[string]any)
-			if name, isNamed := fields["name"].(string); isNamed && len(fields) > 1 {
-				fields = maps.Clone(fields)
-				delete(fields, "name")
-				w.add(path+"["+name+"]", fields)
-			} else {
-				w.add(path+"[]", item)
-			}
-		}
-	case string:
-		hasLines := strings.Contains(strings.TrimSpace(node), "\n")
-		isBreak := func(r rune) bool { return r == '\n' || (!hasLines && (r == ' ' || r == ',')) }
-		w[path] = append(w[path], strings.FieldsFunc(cmp.Or(node, `""`), isBreak)...)
-	default:
-		w[path] = append(w[path], fmt.Sprint(node))
-	}
 }

@@ -1,9 +1,7 @@
 package decide
 
 import (
-	"cmp"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -19,7 +17,7 @@ func Spared(record inventory.Record) string {
 	case record.Hook || object.RunsOnce(kind):
 		return "a rollback leaves hooks and Jobs as they are"
 	case record.Received:
-		return "it has come from another set, so a rollback leaves it as it is"
+		return "it has come from another set or tool, so a rollback leaves it as it is"
 	case outlastsRollback(kind):
 		return "a rollback deletes no " + record.Kind
 	}
@@ -66,10 +64,5 @@ func RollsBack(to inventory.Deploy, inForce inventory.Revisions) bool {
 // IsRerun reports whether a revision is one that the set has deployed before, as when an old pipeline is started again.
 // It says nothing of what the source has now.
 func IsRerun(newest inventory.Rendering, history []inventory.Deploy) bool {
-	commitOf := func(r inventory.Rendering) string {
-		return cmp.Or(r.Commit, r.Revision) + " " + r.Recipe.Listing[strings.LastIndex(r.Recipe.Listing, ":")+1:]
-	}
-	return slices.ContainsFunc(history, func(d inventory.Deploy) bool {
-		return commitOf(d.Rendering) == commitOf(newest) && (d.Rendering.Inputs == newest.Inputs || d.Rendering.Recipe.Digest == newest.Recipe.Digest)
-	})
+	return slices.ContainsFunc(history, func(d inventory.Deploy) bool { return d.Covers(newest) })
 }

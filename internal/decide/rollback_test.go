@@ -34,6 +34,7 @@ func manifestsOf(t *testing.T, texts string) (manifests []*object.Manifest) {
 
 func TestUnmended(t *testing.T) {
 	const version = "metadata: {labels: {app.kubernetes.io/version: "
+	const a, b = "{name: a, i: x},", "{name: b, i: x},"
 	for name, c := range map[string]struct {
 		good, bad, newest string
 		mended            bool
@@ -55,6 +56,13 @@ func TestUnmended(t *testing.T) {
 		"a removed object is back":  {"W w a: 1;W old a: 1", "W w a: 1", "W w a: 2;W old a: 1", true},
 		"a new claim stays":         {"W w a: 1", "W w a: 2;PersistentVolumeClaim c a: 1", "W w a: 3;PersistentVolumeClaim c a: 1", true},
 		"another generation":        {"ConfigMap c-2222222222 data: {a: x}", "ConfigMap c-4444444444 data: {a: bad}", "ConfigMap c-5555555555 data: {a: bad, b: x}", false},
+		"the object is renamed":     {"W w image: v1", "W w image: v2", "W new image: v2", false},
+		"its container is renamed":  {"W w c: [{name: a, i: v1}]", "W w c: [{name: a, i: v2}]", "W w c: [{name: b, i: v2}]", false},
+		"renamed and mended":        {"W w image: v1", "W w image: v2", "W new image: v3", true},
+		"a gain hides a loss":       {`W w f: "v1\nauth"`, `W w f: "v2"`, `W w f: "v3"`, false},
+		"the order of named items":  {"W w c: [" + a + b + "]", "W w c: [" + b + a + "]", "W w a: 1, c: [" + b + a + "]", false},
+		"only a Job was bad":        {"W w a: 1;Pod p a: 1", "W w a: 1;Pod p a: 2", "W w a: 2;Pod p a: 2", false},
+		"that Job is mended":        {"W w a: 1;Pod p a: 1", "W w a: 1;Pod p a: 2", "W w a: 2;Pod p a: 3", true},
 		"another line of a Secret":  {"Secret s data: {f: YQpi}", "Secret s data: {f: YQpiYWQ=}", "Secret s data: {f: YwpiYWQ=}", false},
 	} {
 		if left := Unmended(manifestsOf(t, c.good), manifestsOf(t, c.bad), manifestsOf(t, c.newest)); (len(left) == 0) != c.mended {

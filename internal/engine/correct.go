@@ -76,10 +76,12 @@ func (s *Set) newCorrection(id object.ID) *Step {
 	if manifest == nil || s.HookOf(manifest) != nil {
 		return nil
 	}
-	if st := s.NewStep(snap, manifest, false, &admission.Mutators{Cluster: s.Cluster}); !st.deployment {
-		return st
+	st := s.NewStep(snap, manifest, false, &admission.Mutators{Cluster: s.Cluster})
+	if st.deployment {
+		return nil
 	}
-	return nil
+	st.pinned = s.Inventory.Pin().At(st.began).IsSet()
+	return st
 }
 
 func (s *Set) endCorrection(st *Step, again Again) (*report.Entry, Again) {

@@ -152,7 +152,7 @@ func (st *Step) converge(admission inventory.Admission) {
 			UID: st.seen.UID, Manifest: st.manifest.Digest, State: st.seen.State, Rules: st.rules, Secrecy: st.manifest.Secrecy, Admission: admission,
 		}
 		record.Protected = st.manifest.IsProtected()
-		record.Received = record.Received || st.transfer.Is == decide.Yielded
+		record.Received = record.Received || st.hadRival
 		record.FixMerged = ""
 		record.Deploying = record.Deploying && superseded
 		record.DriftedSince = time.Time{}

@@ -66,6 +66,8 @@ type assessment struct {
 	ref        cluster.Ref
 	screening  decide.Screening
 	transfer   decide.Transfer
+	// hadRival is set once the object was seen with the marks of another set or tool.
+	hadRival bool
 	plan       *apply.Plan
 	err        error
 	assessedAt time.Time
@@ -241,6 +243,7 @@ func (st *Step) examine(ctx context.Context) (err error) {
 		}
 	}
 	subject := st.subject()
+	st.hadRival = st.hadRival || subject.Rival != ""
 	st.transfer = decide.Transfer{}
 	if subject.Rival != "" && st.set.Sibling != nil {
 		st.transfer = st.set.Sibling.Transfer(ctx, st.manifest.ID, st.seen.Meta, st.deployment)

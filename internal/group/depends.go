@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"path"
 
 	"github.com/trueup-gitops/trueup/internal/setsfile"
 )
@@ -36,7 +37,10 @@ func (g *Group) firstUnmet(ctx context.Context, m *member) (name, why string, er
 func (g *Group) whyUnmet(ctx context.Context, e *entry, waiter *sibling) (why string) {
 	g.mu.Lock()
 	needsOutlook := e.member == nil && g.onRecord(e.key).Current != "" && (g.onRecord(e.key).Current != g.view.commit || e.From != nil)
+	isPinned := e.member == nil && g.onRecord(e.key).Pinned
 	g.mu.Unlock()
+	// The record lags behind the end of a pin.
+	isPinned = isPinned && g.isPinned(ctx, path.Dir(e.key), e.name)
 	var seen *outlook
 	if needsOutlook {
 		seen = g.outlookOf(ctx, e)
@@ -46,7 +50,7 @@ func (g *Group) whyUnmet(ctx context.Context, e *entry, waiter *sibling) (why st
 	if e.member != nil {
 		why = e.member.whyUnmet()
 	} else {
-		why = g.whyUnmetElsewhere(e, seen)
+		why = g.whyUnmetElsewhere(e, seen, isPinned)
 	}
 	if why != "" {
 		g.await(waiter, e.name)
@@ -69,14 +73,14 @@ func (m *member) whyUnmet() string {
 
 // whyUnmetElsewhere goes by the record. The other process need not have run for a commit that leaves its set's inputs
 // the same. seen may be nil. The caller holds mu.
-func (g *Group) whyUnmetElsewhere(e *entry, seen *outlook) string {
+func (g *Group) whyUnmetElsewhere(e *entry, seen *outlook, isPinned bool) string {
 	stored := g.onRecord(e.key)
 	current := stored.Current == g.view.commit
 	if seen != nil && seen.files != "" {
 		current = stored.Entry == seen.entry && stored.Files == seen.files
 	}
 	switch {
-	case !current && !stored.Pinned:
+	case !current && !isPinned:
 		return "which another process has yet to deploy at this commit"
 	case !stored.Ready:
 		return "which another process has yet to find ready"

@@ -16,6 +16,8 @@ type member struct {
 	*sibling
 	// outlook is that of the revision that it last offered, and deployed the same if a pass has deployed that in full.
 	outlook, deployed *outlook
+	// heldBack is the same too, if a pass has found that a pin holds it back.
+	heldBack *outlook
 	// blockedBy is the set that its last offer waited for, or "". blockedSince is when it began to.
 	blockedBy    string
 	blockedSince time.Time
@@ -128,6 +130,9 @@ func (m *member) publish(seen *outlook, blockedBy string) {
 	if isSame && m.deployed == m.outlook {
 		m.deployed = seen // A pass that only looks again does not hold the dependents up.
 	}
+	if isSame && m.heldBack == m.outlook {
+		m.heldBack = seen
+	}
 	isNews := !isSame || (m.outlook.wants == nil) != (seen.wants == nil)
 	if blockedBy != m.blockedBy {
 		m.blockedSince = time.Now()
@@ -146,9 +151,12 @@ func (m *member) NotePass(outcome owner.Outcome) {
 	m.change(func() {
 		m.endPass()
 		m.outcome = outcome
-		m.deployed = nil
+		m.deployed, m.heldBack = nil, nil
 		if outcome.Deployed {
 			m.deployed = m.outlook
+		}
+		if outcome.Pinned {
+			m.heldBack = m.outlook
 		}
 		m.busy = outcome.Waiting != "" && outcome.Fault == ""
 	})
@@ -164,7 +172,7 @@ func (m *member) change(do func()) {
 	defer g.mu.Unlock()
 	standing := func() [6]bool {
 		o := m.outcome
-		return [6]bool{m.deployed != nil && m.deployed == m.outlook, o.Unready == "", o.Tidy, o.Fault == "", o.Pinned, m.busy}
+		return [6]bool{m.deployed != nil && m.deployed == m.outlook, o.Unready == "", o.Tidy, o.Fault == "", m.heldBack != nil && m.heldBack == m.outlook, m.busy}
 	}
 	before, waited := standing(), m.outcome.Waiting
 	do()
@@ -177,7 +185,12 @@ func (m *member) change(do func()) {
 }
 
 // counts reports whether the sets that depend on this one may go on once it is ready. The caller holds mu.
-func (m *member) counts() bool { return m.outcome.Pinned || m.isCurrent() }
+func (m *member) counts() bool { return m.isHeldBack() || m.isCurrent() }
+
+// isHeldBack reports whether a pin keeps the set's latest inputs from being deployed. The caller holds mu.
+func (m *member) isHeldBack() bool {
+	return m.heldBack != nil && m.heldBack == m.outlook && m.group.isFresh(m.outlook, m.slot) && m.Inventory().Pin().At(time.Now()).IsSet()
+}
 
 // isCurrent reports whether the set has been deployed in full with its latest inputs. The caller holds mu.
 func (m *member) isCurrent() bool {

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/trueup-gitops/trueup/internal/object"
 )
 
 // keptDeploys is the length of a set's history.
@@ -29,6 +31,22 @@ type Deploy struct {
 	// Rendering is zero for a deploy of an earlier release. Restored is set for that of a rollback.
 	Rendering Rendering `json:"rendering,omitzero"`
 	Restored  bool      `json:"restored,omitempty"`
+	// Alike has the marks of the last revisions that came after it and rendered the same.
+	Alike []string `json:"alike,omitempty"`
+}
+
+const keptAlike = 10
+
+// Covers reports whether the set has had a revision in force during this deploy.
+func (d Deploy) Covers(r Rendering) bool {
+	isSame := d.Rendering.Inputs == r.Inputs || d.Rendering.Recipe.Digest == r.Recipe.Digest
+	return isSame && (d.Rendering.mark() == r.mark() || slices.Contains(d.Alike, r.mark()))
+}
+
+// mark tells the commits of a source apart, whatever ref leads to them.
+func (r Rendering) mark() string {
+	listedAt := r.Recipe.Listing[strings.LastIndex(r.Recipe.Listing, ":")+1:]
+	return object.Digest([]string{cmp.Or(r.Commit, r.Revision), listedAt})[:12]
 }
 
 // Summary says what it wrote.
@@ -123,8 +141,10 @@ func (inv *Inventory) NoteDeploy(pass Deploy) (deploy Deploy, news bool) {
 	case !idle:
 		history = append(history, pass)
 		deploy, news = pass, true
-	case pass.Result != Complete || last.Rendering.Recipe.Digest == pass.Rendering.Recipe.Digest:
+	case pass.Result != Complete || last.Covers(pass.Rendering) || pass.Rendering.Recipe.Digest == "":
 		return pass, false
+	case last.Rendering.Recipe.Digest == pass.Rendering.Recipe.Digest:
+		history[len(history)-1].Alike = slices.Concat(last.Alike[max(0, len(last.Alike)-keptAlike+1):], []string{pass.Rendering.mark()})
 	case last.Result == Complete && last.Rendering == Rendering{}: // An earlier release has deployed just this.
 		history[len(history)-1].Rendering = pass.Rendering
 	default:

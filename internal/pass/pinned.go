@@ -62,7 +62,7 @@ func (r *Runner) passUnderPin(ctx context.Context, pin inventory.Pin, offer owne
 	}
 	pin.Rollback = withFailure(pin.Rollback, failure, offer.Snapshot)
 	if failure != nil {
-		result.Report.Fail(errors.New(describeFailure(pin.Rollback)))
+		result.Report.Fail(errors.New(describeFailure(pin.Rollback, s.Inventory.Revisions())))
 	}
 	result.Report.Pin = pin
 	result.Report.Warnings = append(result.Report.Warnings, r.describePin(pin))
@@ -101,11 +101,27 @@ func (r *Runner) passOverPinned(ctx context.Context, pin inventory.Pin, newest *
 	result = p.run(ctx)
 	result.outcome = p.outcome(ctx)
 	result.Report.Revision = stored.Revision
-	if lacking := list.Where(s.Inventory.All(), func(record inventory.Record) bool { return !record.Hook && p.inForce.Lacks(record) }); len(lacking) > 0 {
-		result.Report.Warnings = append(result.Report.Warnings,
-			fmt.Sprintf("%d objects are not guarded, as the revision that they have cannot be rendered again", len(lacking)))
-	}
+	result.Report.Warnings = append(result.Report.Warnings, p.unguarded()...)
 	return result, p, failure
+}
+
+// unguarded returns a warning for each reason why a pass that only guards has left objects out.
+func (p *pass) unguarded() (warnings []string) {
+	var lacking, marked []string
+	for _, record := range list.Where(p.set.Inventory.All(), func(record inventory.Record) bool { return !record.Hook }) {
+		if record.Deploying && p.snap.ByID[record.ID] != nil {
+			marked = append(marked, record.String())
+		} else if p.inForce.Lacks(record) {
+			lacking = append(lacking, record.String())
+		}
+	}
+	if len(lacking) > 0 {
+		warnings = append(warnings, fmt.Sprintf("%d objects are not guarded, as the revision that they have cannot be rendered again", len(lacking)))
+	}
+	if len(marked) > 0 {
+		warnings = append(warnings, "what was about to be deployed when the set was pinned is not guarded: "+object.Few(marked))
+	}
+	return warnings
 }
 
 func isUnfinished(stored *inventory.Inventory) bool {
@@ -173,7 +189,10 @@ func withFailure(rollback inventory.Rollback, failure error, newest *desired.Sna
 	return rollback
 }
 
-func describeFailure(rollback inventory.Rollback) string {
+func describeFailure(rollback inventory.Rollback, inForce inventory.Revisions) string {
+	if rollback.IsRestored(inForce) {
+		return fmt.Sprintf("the set stays rolled back to %s, but %s", rollback.To.Name(), rollback.Failure)
+	}
 	return fmt.Sprintf("the rollback to %s has failed, and changes nothing: %s; roll back to another deploy, or resume", rollback.To.Name(), rollback.Failure)
 }
 

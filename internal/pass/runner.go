@@ -121,8 +121,8 @@ func (r *Runner) Pass(ctx context.Context, request Request) (result Result) {
 	}
 	s.Engine.Metrics.Passed(s.Identity.Name, time.Since(began), result.Kind())
 	deployed, waiting := r.revisions()
-	pin := result.Report.Pin
-	s.Engine.Metrics.Revisions(s.Identity.Name, deployed, cmp.Or(pin.Holds, waiting))
+	pin := s.Inventory.Pin().At(time.Now())
+	s.Engine.Metrics.Revisions(s.Identity.Name, deployed, cmp.Or(result.Report.Pin.Holds, pin.Holds, waiting))
 	s.Engine.Metrics.Pinned(s.Identity.Name, pin.Rollback.IsSet(), pin.Freeze.IsSet())
 	s.Engine.Metrics.Coverage(s.Identity.Name, result.Report.Unverified != "", result.Report.Unguarded != "")
 	return result

@@ -82,18 +82,20 @@ func Run(ctx context.Context, client *cluster.Client, request Request) (Report, 
 	change := map[string]func(*Set, *inventory.Draft, inventory.Order) error{
 		"rollback": request.rollBack, "freeze": request.freeze, "resume": request.resume,
 	}[request.Command]
-	var work errgroup.Group
-	work.SetLimit(16)
-	for i := range report.Sets {
-		work.Go(func() error {
-			set := &report.Sets[i]
-			if err := set.change(ctx, client, request.DryRun, func(draft *inventory.Draft) error { return change(set, draft, order) }); err != nil {
-				*set = Set{Namespace: set.Namespace, Name: set.Name, Error: err.Error()}
-			}
-			return nil
-		})
+	for _, round := range inRounds(ctx, client, request, report.Sets) {
+		var work errgroup.Group
+		work.SetLimit(16)
+		for _, set := range round {
+			work.Go(func() error {
+				if err := set.change(ctx, client, request.DryRun, func(draft *inventory.Draft) error { return change(set, draft, order) }); err != nil {
+					*set = Set{Namespace: set.Namespace, Name: set.Name, Error: err.Error()}
+				}
+				return nil
+			})
+		}
+		_ = work.Wait() // Each set has its own error.
 	}
-	return report, work.Wait()
+	return report, nil
 }
 
 func (s *Set) change(ctx context.Context, client *cluster.Client, dryRun bool, change func(*inventory.Draft) error) error {
@@ -125,6 +127,9 @@ func (r Request) freeze(set *Set, draft *inventory.Draft, order inventory.Order)
 	set.Result = pin.String()
 	if inForce := draft.Revisions(); (inForce.Earlier != "" || inForce.Underway) && !pin.Rollback.IsSet() {
 		set.Warnings = []string{"the rollout of " + inForce.Rendering().Name() + " has not ended, and stops where it is"}
+	}
+	if draft.Revisions().Recipe.Digest == "" {
+		set.Warnings = append(set.Warnings, "an earlier release of trueup last ran this set, and that obeys no pin; upgrade its daemon or pipeline, or stop it")
 	}
 	return nil
 }

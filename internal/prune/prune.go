@@ -35,7 +35,7 @@ type Pruning struct {
 	Unready map[object.ID][]string
 	// InUse is that of decide.Whereabouts.
 	InUse []object.ID
-	// Pinned is set for a rollback.
+	// Pinned is set if the set is rolled back or frozen.
 	Pinned bool
 	// Blockers outlasts the pruning.
 	Blockers *cascade.Blockers

@@ -240,12 +240,10 @@ func (s *Set) Follow(ctx context.Context, changed func()) {
 func (s *Set) LastVerdict() decide.Verdict { return decide.Verdict{} }
 
 // Clear makes sure that no other process is deploying the object, and learns of a pause of the whole set.
-// A single pass has only just read the inventory, and is a deployment in its own right.
+// A single pass reads the inventory again too, or it would take a rollback that was deployed meanwhile for drift.
 func (s *Set) Clear(ctx context.Context, intent owner.Intent) (decide.Verdict, error) {
-	if s.continuous {
-		if err := s.inventory.RefreshSince(ctx, intent.ReadAt); err != nil {
-			return decide.Verdict{}, err
-		}
+	if err := s.inventory.RefreshSince(ctx, intent.ReadAt); err != nil {
+		return decide.Verdict{}, err
 	}
 	if record, _ := s.inventory.Get(intent.Manifest.ID); !record.StandsAt(intent.Manifest) {
 		return decide.Withdrawn.Because(decide.AnotherRun), nil

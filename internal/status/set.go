@@ -70,6 +70,7 @@ func (r *reading) read(ctx context.Context) {
 	s.takePin(stored.Pin().At(r.now), revisions)
 	for _, deploy := range slices.Backward(stored.History()) {
 		deploy.Rendering = inventory.Rendering{Origin: deploy.Rendering.Origin} // Its digests tell nobody anything.
+		deploy.Alike = nil
 		s.Deploys = append(s.Deploys, deploy)
 	}
 	if pause := decide.SetPause(live.Sight(stored.Head(), live.View{}), decide.Pause{}, stored.GrantedPause(), r.now, r.options.MaxPause); pause.Active() {
