@@ -62,7 +62,8 @@ With a name it adds the objects that need attention, and the last ten deploys. I
 Pins a set to an earlier deploy, which its daemon or its next run then deploys and guards. It runs no hooks, and deletes no
 claim, Secret or Namespace. The rollback ends with trueup resume, or when a later commit has mended what was rolled back.
 `},
-		"freeze": {fewest: 1, most: math.MaxInt, flags: map[string]string{"all": allSets, "for": "", "reason": ""}, usage: `Usage: trueup freeze NAME...|--all [flags]
+		"freeze": {fewest: 1, most: math.MaxInt, flags: map[string]string{"all": allSets, "for": "", "reason": ""},
+			usage: `Usage: trueup freeze NAME...|--all [flags]
 
 Pins sets to what they have now. Nothing is deployed or pruned, and drift is still corrected.
 `},

@@ -140,6 +140,10 @@ func TestKeepWritesToTheOverlay(t *testing.T) {
 	w.keep().exits(0).says("+++ b/prod/kustomization.yaml", "name: NEW").neverSays("base/")
 	w.once("--override-manager=kubectl").exits(0)
 	w.expect("Deployment/prod-web", "spec template spec containers 0 env 2 name", "NEW")
+	w.kubectl("set", "env", "deployment/prod-web", "-c=app", "MODE=b")
+	w.keep().exits(0).says("target:")
+	w.kubectl("set", "env", "deployment/prod-web", "-c=app", "MODE=c")
+	w.keep().exits(0).neverSays("target:")
 
 	w.flags = append(w.flags, "--path=base", "--name=base")
 	w.once().exits(0)
@@ -222,6 +226,23 @@ func TestKeepLeavesAnAutoscalersZero(t *testing.T) {
 	w.keep().exits(0).says("No edit by hand")
 	w.kubectl("delete", "hpa/web")
 	w.keep().exits(0).says("+  replicas: 0")
+}
+
+func TestKeepOfAScaleAndACommonWord(t *testing.T) {
+	w := newWorld(t)
+	w.flags = append(w.flags, "--path=manifests")
+	tree := files{
+		"manifests/web.yaml": strings.Replace(writtenByHand, "  replicas: 2 # enough\n", "", 1), "manifests/s.yaml": secret("s", "type: prometheus"),
+		"manifests/c.yaml": configMap("c", "a: prometheus 30s"), "kustomization.yaml": "resources: [manifests/c.yaml]",
+	}
+	w.write(tree)
+	w.once().exits(0)
+	w.keep().exits(0).says("No edit by hand")
+	w.kubectl("scale", "deployment/web", "--replicas=5")
+	w.edit("kubectl-edit", "ConfigMap/c", "{data: {a: prometheus 5m}}")
+	w.keep("--dry-run").exits(0).says("+  replicas: 5", "prometheus 5m")
+	w.write(with(tree, files{"staging/kustomization.yaml": "resources: [../manifests/c.yaml]"}))
+	w.keep().exits(2).says("also part of staging/kustomization.yaml")
 }
 
 func TestKeepAmongManySets(t *testing.T) {

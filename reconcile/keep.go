@@ -63,8 +63,8 @@ func (r *Reconciler) Keep(ctx context.Context, options KeepOptions) (Kept, error
 	kept.Files, kept.Diff, kept.Warnings = append(kept.Files, result.Files...), result.Diff, result.Warnings
 	for _, e := range result.Edited {
 		public := KeptObject{
-			Set: e.Set, APIVersion: e.ID.GroupKind().WithVersion(e.Version).GroupVersion().String(), Kind: e.ID.Kind, Namespace: e.ID.Namespace, Name: e.ID.Name,
-			Fields: e.Fields,
+			Set: e.Set, APIVersion: e.ID.GroupKind().WithVersion(e.Version).GroupVersion().String(), Kind: e.ID.Kind,
+			Namespace: e.ID.Namespace, Name: e.ID.Name, Fields: e.Fields,
 		}
 		if e.Fault != nil {
 			public.Error = e.Fault.Error()

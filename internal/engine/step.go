@@ -63,11 +63,11 @@ type observation struct {
 
 // assessment is what the object needs. A nil plan with no error means that the digests prove it unchanged.
 type assessment struct {
-	ref        cluster.Ref
-	screening  decide.Screening
-	transfer   decide.Transfer
+	ref       cluster.Ref
+	screening decide.Screening
+	transfer  decide.Transfer
 	// hadRival is set once the object was seen with the marks of another set or tool.
-	hadRival bool
+	hadRival   bool
 	plan       *apply.Plan
 	err        error
 	assessedAt time.Time

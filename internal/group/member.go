@@ -172,7 +172,7 @@ func (m *member) change(do func()) {
 	defer g.mu.Unlock()
 	standing := func() [6]bool {
 		o := m.outcome
-		return [6]bool{m.deployed != nil && m.deployed == m.outlook, o.Unready == "", o.Tidy, o.Fault == "", m.heldBack != nil && m.heldBack == m.outlook, m.busy}
+		return [6]bool{m.isLatest(m.deployed), m.isLatest(m.heldBack), o.Unready == "", o.Tidy, o.Fault == "", m.busy}
 	}
 	before, waited := standing(), m.outcome.Waiting
 	do()
@@ -189,10 +189,12 @@ func (m *member) counts() bool { return m.isHeldBack() || m.isCurrent() }
 
 // isHeldBack reports whether a pin keeps the set's latest inputs from being deployed. The caller holds mu.
 func (m *member) isHeldBack() bool {
-	return m.heldBack != nil && m.heldBack == m.outlook && m.group.isFresh(m.outlook, m.slot) && m.Inventory().Pin().At(time.Now()).IsSet()
+	return m.isLatest(m.heldBack) && m.group.isFresh(m.outlook, m.slot) && m.Inventory().Pin().At(time.Now()).IsSet()
 }
 
 // isCurrent reports whether the set has been deployed in full with its latest inputs. The caller holds mu.
 func (m *member) isCurrent() bool {
-	return m.deployed != nil && m.deployed == m.outlook && m.group.isFresh(m.outlook, m.slot)
+	return m.isLatest(m.deployed) && m.group.isFresh(m.outlook, m.slot)
 }
+
+func (m *member) isLatest(o *outlook) bool { return o != nil && o == m.outlook }

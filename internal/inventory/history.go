@@ -138,11 +138,17 @@ func (inv *Inventory) NoteDeploy(pass Deploy) (deploy Deploy, news bool) {
 		deploy = last.continued(pass)
 		history[len(history)-1] = deploy
 		news = last.Result != deploy.Result
+	case len(pass.Objects) > 0 && last.Rendering.Content == inv.current.Content && pass.Rendering.Content != inv.current.Content && last.Result != "":
+		pass.Time = last.Time // Another run has overtaken it, and the last deploy must be the one in force.
+		history = slices.Insert(history, len(history)-1, pass)
+		deploy, news = pass, true
 	case !idle:
 		history = append(history, pass)
 		deploy, news = pass, true
 	case pass.Result != Complete || last.Covers(pass.Rendering) || pass.Rendering.Recipe.Digest == "":
 		return pass, false
+	case last.Rendering.Recipe.Digest == pass.Rendering.Recipe.Digest && pass.Rendering.Recipe.Listing != "":
+		return pass, false // One commit must not cost a write for each set of a sets file.
 	case last.Rendering.Recipe.Digest == pass.Rendering.Recipe.Digest:
 		history[len(history)-1].Alike = slices.Concat(last.Alike[max(0, len(last.Alike)-keptAlike+1):], []string{pass.Rendering.mark()})
 	case last.Result == Complete && last.Rendering == Rendering{}: // An earlier release has deployed just this.

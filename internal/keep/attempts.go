@@ -57,8 +57,8 @@ func (k *keeper) attempts(c change, nesting int) iter.Seq2[attempt, error] {
 		// The carrier belongs to this cluster alone, where the files may not.
 		parent, carrier := find(k.sets, "", c.set.Carrier)
 		if carrier == nil {
-			if c.set.IsChart {
-				yield(attempt{}, fmt.Errorf("its %s is not in the checkout", c.set.Carrier))
+			if c.set.IsChart || k.index.otherUserOf(c.set.Path) != "" {
+				yield(attempt{}, fmt.Errorf("the edit belongs in %s, so give --flux-kustomization the Kustomization that deploys that", c.set.Carrier))
 			}
 			return
 		}
@@ -111,8 +111,8 @@ func (k *keeper) inFiles(c change, yield func(attempt, error) bool) bool {
 	file := c.manifest.File()
 	overlay := k.index.overlayOf(c.set.Path, file)
 	if overlay == nil {
-		if other := k.index.otherUserOfPlain(file); other != "" {
-			return yield(attempt{}, fmt.Errorf("%s is also deployed by %s, which would change too", file, other))
+		if other := k.index.otherUserOfPlain(c.set.Path, file); other != "" {
+			return yield(attempt{}, fmt.Errorf("%s is also part of %s, which would change too; if that is wanted, edit it yourself", file, other))
 		}
 		return yield(k.inPlace(c, file))
 	}
@@ -146,13 +146,13 @@ func (k *keeper) inPlace(c change, file string) (attempt, error) {
 	return k.rewrite(file, c.isOrigin, c.apply)
 }
 
-// inPatch changes a patch of the overlay that has this name, and sets all of the fields already.
+// inPatch changes a patch of the overlay that has this name, and sets some of the fields already.
 func (k *keeper) inPatch(c change, file, name string) (attempt, error) {
 	return k.rewrite(file, func(_ int, patch map[string]any) bool {
 		u := &unstructured.Unstructured{Object: patch}
-		lacks := func(edit Edit) bool { return !field.Has(patch, edit.Path) }
-		return u.GetKind() == c.manifest.Kind && u.GetName() == name && !slices.ContainsFunc(c.edits, lacks)
-	}, c.apply)
+		has := func(edit Edit) bool { return field.Has(patch, edit.Path) }
+		return u.GetKind() == c.manifest.Kind && u.GetName() == name && slices.ContainsFunc(c.edits, has)
+	}, c.applyToPatch)
 }
 
 func (k *keeper) rewrite(file string, pick func(int, map[string]any) bool, apply func(map[string]any)) (attempt, error) {

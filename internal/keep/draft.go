@@ -130,7 +130,7 @@ func (d *draft) replace(name string, text []byte) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(next.Name())
+	defer func() { _ = os.Remove(next.Name()) }() // It is gone once it has been renamed.
 	_, err = next.Write(text)
 	if err := errors.Join(err, next.Chmod(info.Mode().Perm()), next.Close()); err != nil {
 		return err

@@ -8,14 +8,12 @@ import (
 	"slices"
 	"strings"
 
-	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/trueup-gitops/trueup/drift"
 	"github.com/trueup-gitops/trueup/internal/admission"
 	"github.com/trueup-gitops/trueup/internal/apply"
-	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -74,7 +72,7 @@ func (k *keeper) examine(ctx context.Context, e *Edited) error {
 	for _, edit := range e.edits {
 		f := report.Fields(m.ID, []apply.Change{edit.change}, object.Public)[0]
 		isSecret := k.isSecret(e.found, edit)
-		if isSecret || k.looksSecret(edit.Path, edit.change.Before) || k.looksSecret(edit.Path, edit.change.After) {
+		if isSecret || k.looksSecret(m, edit.Path, edit.change.Before) || k.looksSecret(m, edit.Path, edit.change.After) {
 			f.Path = secrecy.Path(m.Secrecy, edit.Path)
 			f.Live, f.Desired = report.Masked(f.Live), report.Masked(f.Desired)
 		}
@@ -100,7 +98,8 @@ func (k *keeper) toolsOf(live *unstructured.Unstructured) (managers []string) {
 
 // bookkeeping matches the annotations that tools and trueup put on an object, which have no place in its source.
 var bookkeeping = regexp.MustCompile(`\.metadata\.(annotations\.(trueup\.gitops/(pause|edited|held)|(kubectl|deployment)\.kubernetes\.io/` +
-	`(restartedAt|last-applied-configuration|revision)|kubernetes\.io/change-cause|reconcile\.fluxcd\.io/|kustomize\.toolkit\.fluxcd\.io/reconcile)|finalizers)`)
+	`(restartedAt|last-applied-configuration|revision)|kubernetes\.io/change-cause|` +
+	`reconcile\.fluxcd\.io/|kustomize\.toolkit\.fluxcd\.io/reconcile)|finalizers)`)
 
 // editsOf has the server work out what applying a manifest would take back from people.
 // doubtful has the differences that have no author, if they may as well be changes of the checkout.
@@ -121,9 +120,9 @@ func (k *keeper) editsOf(ctx context.Context, e *Edited, m *object.Manifest) (ed
 		return nil, nil, err
 	}
 	content := m.Object().Object
-	for _, c := range plan.Changes {
+	for _, c := range withScale(plan.Changes, e.live, content) {
 		// A removal leaves no manager, and nor does a scale to zero.
-		hasNoAuthor := c.Manager == "" && field.Has(content, c.Path)
+		hasNoAuthor := c.Manager == "" && (field.Has(content, c.Path) || c.Path.Equals(replicasPath))
 		isSuspension := c.Path.String() == ".spec.suspend" && strings.HasSuffix(m.Group, ".toolkit.fluxcd.io")
 		if c.Incidental || isSuspension || bookkeeping.MatchString(c.Path.String()) || (!hasNoAuthor && !ownership.IsTool(c.Manager, k.Tools)) {
 			continue
@@ -133,7 +132,7 @@ func (k *keeper) editsOf(ctx context.Context, e *Edited, m *object.Manifest) (ed
 			edit.Value, edit.IsOrder = nil, true
 		}
 		switch {
-		case hasNoAuthor && edit.isReplicas() && k.mayBeAutoscaled(ctx, m.ID):
+		case edit.isReplicas() && (hasNoAuthor || c.After == nil) && k.mayBeAutoscaled(ctx, m.ID):
 		case hasNoAuthor && !e.found.IsDeployed:
 			doubtful = append(doubtful, edit)
 		default:
@@ -146,18 +145,6 @@ func (k *keeper) editsOf(ctx context.Context, e *Edited, m *object.Manifest) (ed
 func valueAt(content map[string]any, path field.Path) any {
 	value, _ := field.Get(content, path)
 	return value
-}
-
-// mayBeAutoscaled also finds KEDA, which has a HorizontalPodAutoscaler of its own.
-func (k *keeper) mayBeAutoscaled(ctx context.Context, id object.ID) (isTarget bool) {
-	scalers, err := k.Cluster.Resource(autoscalingv2.SchemeGroupVersion.WithKind("HorizontalPodAutoscaler"))
-	if err == nil {
-		_, err = k.Cluster.List(ctx, cluster.Query{Ref: cluster.Ref{Resource: scalers, Namespace: id.Namespace}}, func(u *unstructured.Unstructured, _ cluster.Item) {
-			kind, name := object.StringAt(u, "spec", "scaleTargetRef", "kind"), object.StringAt(u, "spec", "scaleTargetRef", "name")
-			isTarget = isTarget || (kind == id.Kind && name == id.Name)
-		})
-	}
-	return isTarget || err != nil
 }
 
 // isKeyed reports whether the server tells the items of a list apart.
@@ -236,7 +223,7 @@ func (edit Edit) isImage() bool {
 }
 
 func (edit Edit) isReplicas() bool {
-	return edit.Value != nil && edit.Path.String() == ".spec.replicas"
+	return edit.Value != nil && edit.Path.Equals(replicasPath)
 }
 
 func (e *Edited) groups() [][]Edit {

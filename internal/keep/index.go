@@ -100,10 +100,13 @@ func (x *index) otherUserOf(dir string) string {
 	return ""
 }
 
-// otherUserOfPlain is for a file that its set reads without Kustomize. It names who else reads it, or returns "".
-func (x *index) otherUserOfPlain(file string) string {
-	if user := x.foreignUserOf(&kustomization{}, file); user != "" {
-		return user
+// otherUserOfPlain is for a file that the set in root reads without Kustomize. It names who else reads it, or returns "".
+// A kustomization above root is only another way to deploy that folder.
+func (x *index) otherUserOfPlain(root, file string) string {
+	for _, dir := range slices.Sorted(maps.Keys(x.byDir)) {
+		if !within(dir, root) && x.reach(x.byDir[dir], map[string]bool{})[file] {
+			return x.byDir[dir].file
+		}
 	}
 	var users []string
 	for _, dir := range slices.Sorted(maps.Keys(x.byFluxPath)) {

@@ -117,7 +117,11 @@ func Run(ctx context.Context, config Config) (result Result, err error) {
 }
 
 func (k *keeper) refusal(failed []*Edited) error {
-	text := fmt.Sprintf("the edits of %s cannot be kept, so no file is changed", failed[0].ID)
+	var names []string
+	for _, e := range failed {
+		names = append(names, e.ID.String())
+	}
+	text := fmt.Sprintf("the edits of %s cannot be kept, so no file is changed", object.Few(names))
 	if at := slices.IndexFunc(k.edited, func(e *Edited) bool { return e.Fault == nil }); at >= 0 {
 		text += fmt.Sprintf("; to keep only the others, name them, as in trueup keep %s/%s", k.edited[at].ID.Kind, k.edited[at].ID.Name)
 	}
@@ -127,10 +131,10 @@ func (k *keeper) refusal(failed []*Edited) error {
 // findEdited fails if an object was named that no set has, or no set renders.
 func (k *keeper) findEdited(ctx context.Context) (warnings []string, err error) {
 	var candidates []*Edited
-	var faults []error
+	var faults []string
 	for _, set := range list.Where(k.sets, func(set *Set) bool { return !set.Ignored }) {
 		if set.Fault != nil {
-			faults = append(faults, fmt.Errorf("%s: %w", set.Name, set.Fault))
+			faults = append(faults, fmt.Sprintf("%s: %v", set.Name, set.Fault))
 			warnings = append(warnings, fmt.Sprintf("the edits in %s are not looked for: %v", set.Name, set.Fault))
 		}
 		for _, o := range set.Objects {
@@ -145,11 +149,11 @@ func (k *keeper) findEdited(ctx context.Context) (warnings []string, err error) 
 	}
 	for _, name := range k.Objects {
 		if !slices.ContainsFunc(candidates, func(e *Edited) bool { return k.names(name, e.ID) }) {
-			return nil, errors.Join(append(faults, fmt.Errorf("the checkout renders no %s; name an object like Deployment/web", name))...)
+			return nil, errors.New(strings.Join(append(faults, "the checkout renders no "+name+"; name an object like Deployment/web"), "; "))
 		}
 	}
 	if len(candidates) == 0 && len(faults) > 0 {
-		return nil, errors.Join(faults...)
+		return nil, errors.New(strings.Join(faults, "; "))
 	}
 	var reading errgroup.Group
 	reading.SetLimit(16)

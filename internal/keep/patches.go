@@ -27,6 +27,9 @@ func extensionsFor(c change, name string) (extensions []extension) {
 	if hasNamesake {
 		target["namespace"] = c.manifest.Namespace
 	}
+	if mergePatch(c, name) != nil {
+		extensions = append(extensions, func(k map[string]any) { extendPatch(k, target, c) })
+	}
 	for _, patch := range []any{mergePatch(c, name), jsonPatch(c)} {
 		if patch != nil {
 			extensions = append(extensions, func(k map[string]any) {
@@ -90,14 +93,42 @@ func mergePatch(c change, name string) any {
 		return nil
 	}
 	patch := map[string]any{"apiVersion": c.manifest.GVK().GroupVersion().String(), "kind": c.manifest.Kind, "metadata": map[string]any{"name": name}}
+	c.applyToPatch(patch)
+	return patch
+}
+
+// applyToPatch makes a change in a strategic merge patch. What was removed leaves the patch, if it came from there.
+func (c change) applyToPatch(patch map[string]any) {
 	for _, edit := range c.edits {
-		if last := edit.Path[len(edit.Path)-1]; edit.Value == nil && last.FieldName == nil {
+		switch isItem := edit.Path[len(edit.Path)-1].FieldName == nil; {
+		case edit.IsOrder:
+		case edit.Value == nil && field.Has(patch, edit.Path):
+			field.Remove(patch, edit.Path)
+			for above := edit.Path[:len(edit.Path)-1]; isHollow(patch, above); above = above[:len(above)-1] {
+				field.Remove(patch, above)
+			}
+		case edit.Value == nil && isItem:
 			field.Set(patch, slices.Concat(edit.Path, field.Named("$patch")), "delete")
-		} else {
+		default:
 			field.Set(patch, edit.Path, runtime.DeepCopyJSONValue(edit.Value))
 		}
 	}
-	return patch
+}
+
+// extendPatch makes a change in the last inline patch with this target, if that is a strategic merge patch. So the
+// patches that keep has added do not pile up.
+func extendPatch(k, target map[string]any, c change) {
+	patches, _ := k["patches"].([]any)
+	for _, item := range slices.Backward(patches) {
+		if entry, _ := item.(map[string]any); field.Equal(entry["target"], target) {
+			text, _ := entry["patch"].(string)
+			isMerge := func(_ int, patch map[string]any) bool { return patch["kind"] != nil }
+			if extended, err := yamledit.Rewrite([]byte(text), isMerge, c.applyToPatch); err == nil {
+				entry["patch"] = string(extended)
+			}
+			return
+		}
+	}
 }
 
 // jsonPatch goes by positions, so it tests the name of each item on the way. A base that changes then fails the build.

@@ -2,6 +2,7 @@ package keep
 
 import (
 	"regexp"
+	"slices"
 
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -18,13 +19,18 @@ func (k *keeper) isSecret(o *Object, edit Edit) bool {
 	if m.Sensitive && (isEncrypted || (edit.change.After != nil && !o.Public.Shows(edit.change.After))) {
 		return true
 	}
-	return k.looksSecret(edit.Path, edit.Value)
+	return k.looksSecret(m, edit.Path, edit.Value)
 }
 
-func (k *keeper) looksSecret(path field.Path, value any) bool {
+func (k *keeper) looksSecret(m *object.Manifest, path field.Path, value any) bool {
 	inPlace := map[string]any{}
 	field.Set(inPlace, path, value)
-	return len(secrecy.Likely(nil, inPlace)) > 0 || secrecy.Repeats(value, k.secrets) || login.Match(object.JSON(value))
+	if len(secrecy.Likely(nil, inPlace)) > 0 || login.Match(object.JSON(value)) {
+		return true
+	}
+	// A Secret may hold a common word. One that the manifest has in plain text is no secret.
+	isPublic := func(secret string) bool { return !m.Sensitive && secrecy.Repeats(m.Object().Object, []string{secret}) }
+	return slices.ContainsFunc(k.secrets, func(secret string) bool { return secrecy.Repeats(value, []string{secret}) && !isPublic(secret) })
 }
 
 // login matches a URL with a password, a private key, and a flag that gives a password.

@@ -51,8 +51,12 @@ func OfFlux(foreseen *proposal.Set) *Set {
 			set.Secrets = append(set.Secrets, secrecy.Long(secrecy.HeldBy(o.Manifest.Object()))...)
 		}
 	}
-	if set.Fault == nil && len(set.Objects) == 0 && foreseen.Unverified != "" {
+	switch {
+	case set.Fault != nil || len(set.Objects) > 0:
+	case foreseen.Unverified != "":
 		set.Fault = errors.New(foreseen.Unverified)
+	case !set.IsChart && set.Path == "":
+		set.Fault = errors.New("it is built from another source than this checkout")
 	}
 	return set
 }

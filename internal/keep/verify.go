@@ -1,6 +1,7 @@
 package keep
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,9 @@ import (
 
 // try takes an attempt into the draft if it does just what is wanted.
 func (k *keeper) try(ctx context.Context, e *Edited, group []Edit, a attempt) error {
+	if before, _ := k.draft.read(a.file); bytes.Equal(before, a.text) { // The attempt has read it.
+		return errors.New(a.file + " has no place for it")
+	}
 	if err := k.checkVariablesStay(e.found.Manifest, a); err != nil {
 		return err
 	}

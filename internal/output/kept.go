@@ -1,12 +1,10 @@
 package output
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/trueup-gitops/trueup/drift"
 	"github.com/trueup-gitops/trueup/internal/object"
-	"github.com/trueup-gitops/trueup/internal/redact"
 	"github.com/trueup-gitops/trueup/reconcile"
 )
 
@@ -16,7 +14,7 @@ func (p Printer) PrintKept(kept reconcile.Kept, isKept bool) error {
 	for _, o := range kept.Objects {
 		lines = append(lines, newLine(plain, "%s was edited by hand:", object.ID{Kind: o.Kind, Namespace: o.Namespace, Name: o.Name}))
 		for _, f := range o.Fields {
-			lines = append(lines, newLine(changed, "  %s", describeEdit(f)))
+			lines = append(lines, editLines(f)...)
 		}
 		if o.Error != "" {
 			lines = append(lines, newLine(faulty, "  cannot be kept: %s", o.Error))
@@ -37,24 +35,24 @@ func (p Printer) PrintKept(kept reconcile.Kept, isKept bool) error {
 	case isKept && kept.DryRun:
 		lines = append(lines, line{}, newLine(plain, "No file is changed, as this is a dry run; run it without --dry-run to write these."))
 	case isKept:
-		lines = append(lines, line{}, newLine(plain, "Changed %s. Commit and merge that before the pause ends.", object.Few(kept.Files)))
+		lines = append(lines, line{}, newLine(plain, "Changed %s. Commit and merge that, or the edits are reverted once no pause covers them.", object.Few(kept.Files)))
 	}
 	return p.printLines(kept, "keep", lines)
 }
 
-// describeEdit turns a field round, which says what applying the source would change.
-func describeEdit(f drift.Field) string {
-	const most = 300
-	show := func(value any) string { return redact.Shorten(string(object.JSON(value)), most) }
-	text := fmt.Sprintf("%s: %s → %s", f.Path, show(f.Desired), show(f.Live))
+// editLines turns a field round, which says what applying the source would change.
+func editLines(f drift.Field) []line {
+	author := ""
+	if f.Manager != "" {
+		author = " (" + f.Manager + ")"
+	}
 	switch {
 	case f.Live == nil:
-		text = f.Path + " is removed"
+		return []line{newLine(changed, "  %s is removed%s", f.Path, author)}
+	case !fitsInline(f.Live) || !fitsInline(f.Desired):
+		return append([]line{newLine(changed, "  %s%s:", f.Path, author)}, valueDiff(f.Desired, f.Live)...)
 	case f.Desired == nil:
-		text = fmt.Sprintf("%s: %s is added", f.Path, show(f.Live))
+		return []line{newLine(changed, "  %s: %s is added%s", f.Path, compact(f.Live), author)}
 	}
-	if f.Manager != "" {
-		text += " (" + f.Manager + ")"
-	}
-	return text
+	return []line{newLine(changed, "  %s: %s → %s%s", f.Path, compact(f.Desired), compact(f.Live), author)}
 }

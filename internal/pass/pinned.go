@@ -226,7 +226,8 @@ func (r *Runner) notePin(ctx context.Context, pin inventory.Pin) error {
 		s.Tell(telemetry.Event{Reason: "Pinned", Message: r.describePin(pin)})
 	}
 	if err == nil && pin.Rollback.Failure != "" && before.Rollback.Failure == "" {
-		s.Tell(telemetry.Event{Reason: "RollbackFailed", Warning: true, Message: "the rollback to " + pin.Rollback.To.Name() + " has failed; trueup status says why"})
+		message := "the rollback to " + pin.Rollback.To.Name() + " has failed; trueup status says why"
+		s.Tell(telemetry.Event{Reason: "RollbackFailed", Warning: true, Message: message})
 	}
 	return err
 }

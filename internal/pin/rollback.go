@@ -30,6 +30,9 @@ func (r Request) rollBack(set *Set, draft *inventory.Draft, order inventory.Orde
 	pin = inventory.Pin{Rollback: inventory.Rollback{Order: order, To: to.Rendering, From: from}, Freeze: pin.Freeze}
 	draft.SetPin(pin, inventory.PinChange{Kind: inventory.RolledBack, Order: order, Revision: to.Rendering.Name()})
 	set.Result = fmt.Sprintf("rolled back from %s to %s, which was deployed at %s", inForce.Rendering().Name(), to.Rendering.Name(), decide.Timestamp(to.Time))
+	if r.DryRun {
+		set.Result = "would be " + set.Result
+	}
 	if to.Health == inventory.NotReady {
 		set.Warnings = append(set.Warnings, "that deploy did not become ready")
 	}

@@ -2,6 +2,7 @@
 package yamledit
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 	"strings"
@@ -24,6 +25,9 @@ func Rewrite(text []byte, pick func(line int, value map[string]any) bool, change
 	const byteOrderMark = "\uFEFF"
 	if !utf8.Valid(text) {
 		return nil, errors.New("the file is not in UTF-8")
+	}
+	if bytes.Count(text, []byte("\r")) != bytes.Count(text, []byte("\r\n")) {
+		return nil, errors.New("the file has lines that end in CR alone; save it with LF or CRLF")
 	}
 	body, hasMark := strings.CutPrefix(string(text), byteOrderMark)
 	e, err := parse(body)
