@@ -108,7 +108,7 @@ func TestStatus(t *testing.T) {
 		w.once().exits(2)
 	}
 	set := decoded[status.Report](w.command("status", "app", "-o", "json")).Sets[0]
-	if len(set.Deploys) != 10 || set.Deploys[0].Result != "failed" || !strings.HasSuffix(set.Deploys[1].Revision, commit) || !set.Unfinished || set.Drifted != 0 {
+	if len(set.Deploys) != 13 || set.Deploys[0].Result != "failed" || !strings.HasSuffix(set.Deploys[1].Revision, commit) || !set.Unfinished || set.Drifted != 0 {
 		t.Fatalf("%+v", set)
 	}
 }
