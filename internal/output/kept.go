@@ -35,7 +35,8 @@ func (p Printer) PrintKept(kept reconcile.Kept, isKept bool) error {
 	case isKept && kept.DryRun:
 		lines = append(lines, line{}, newLine(plain, "No file is changed, as this is a dry run; run it without --dry-run to write these."))
 	case isKept:
-		lines = append(lines, line{}, newLine(plain, "Changed %s. Commit and merge that, or the edits are reverted once no pause covers them.", object.Few(kept.Files)))
+		const advice = "Commit and merge that; until then only a pause protects the edits."
+		lines = append(lines, line{}, newLine(plain, "Changed %s. %s", object.Few(kept.Files), advice))
 	}
 	return p.printLines(kept, "keep", lines)
 }
