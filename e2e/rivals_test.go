@@ -130,3 +130,26 @@ func TestKindThatAnotherRunHasJustDefinedIsFound(t *testing.T) {
 	w.once().exits(0)
 	w.expect("Widget/a", "kind", "Widget")
 }
+
+func TestKindThatAnotherRunDefinesFirstGetsTimeToBeServed(t *testing.T) {
+	w := newWorld(t)
+	w.manifests(widgetCRD(""), widget("a", ""))
+	rival := w.file("rival", w.read(w.kubeconfig))
+	var first sync.Once
+	var lags atomic.Bool
+	w.proxy(func(out http.ResponseWriter, in *http.Request) bool {
+		if strings.Contains(in.URL.Path, "customresourcedefinitions") && isWrite(in) {
+			first.Do(func() {
+				w.once("--kubeconfig", rival).status()
+				lags.Store(true)
+			})
+		}
+		if in.URL.Path != "/apis" || !lags.Swap(false) {
+			return false
+		}
+		out.Header().Set("Content-Type", "application/json")
+		_, _ = out.Write([]byte(`{"kind": "APIGroupList", "apiVersion": "v1", "groups": []}`))
+		return true
+	})
+	w.once().exits(0)
+}

@@ -121,8 +121,10 @@ func (p prerequisite) mayLag() bool {
 	if p.item == nil {
 		return true
 	}
-	isNewNamespace := p.item.id.GroupKind() == object.Namespace && p.item.Action() == report.Created
-	return p.item.Action().Applies() && !isNewNamespace
+	action := p.item.Action()
+	isNewNamespace := p.item.id.GroupKind() == object.Namespace && action == report.Created
+	// It was planned to change, so if it is unchanged, another run has only just written it.
+	return (action.Applies() || action == report.Unchanged) && !isNewNamespace
 }
 
 // retry is --partial. It plans the refused objects until the server accepts one, and the others then wait for the next
