@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"net/http"
 	"path"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/trueup-gitops/trueup/reconcile"
@@ -99,6 +101,39 @@ func TestRenamedFolderKeepsItsObjectsAndHistory(t *testing.T) {
 	s.awaitGone("Secret/trueup-inventory-new")
 	eventually(t, "the former set is forgotten", func() bool { return !strings.Contains(d.get("/report"), `"name":"new"`) })
 	s.expect("ConfigMap/one", "metadata uid", uid)
+}
+
+// A rename that is cut short leaves objects with the labels of a set that has no inventory any more.
+func TestObjectsOfAnUnfinishedRenameFollowTheNextChange(t *testing.T) {
+	t.Parallel()
+	for name, next := range map[string]files{"a rename": appsOf("third one two", "other other"), "a move": appsOf("other other one two")} {
+		t.Run(name, func(t *testing.T) {
+			s := newSetsWorld(t)
+			var refusing atomic.Bool
+			s.proxy(func(out http.ResponseWriter, in *http.Request) bool {
+				refuses := refusing.Load() && isWrite(in) && strings.Contains(in.URL.Path, "/configmaps")
+				if refuses {
+					out.WriteHeader(http.StatusForbidden)
+				}
+				return refuses
+			})
+			s.push(appsOf("first one two", "other other"))
+			s.once().exits(0)
+			uid := s.uidOf("ConfigMap/one")
+			refusing.Store(true)
+			for _, content := range []files{appsOf("second one two", "other other"), next, next} {
+				s.push(content)
+				s.once().exits(2)
+			}
+			s.expectGone("Secret/trueup-inventory-first")
+			s.expect("ConfigMap/one", setLabel, "first")
+			refusing.Store(false)
+			s.once().exits(0)
+			s.expect("ConfigMap/one", setLabel, map[string]string{"a rename": "third", "a move": "other"}[name])
+			s.expect("ConfigMap/one", "metadata uid", uid)
+			s.expectGone("Secret/trueup-inventory-second")
+		})
+	}
 }
 
 func TestRenamedChartKeepsWhatItGenerated(t *testing.T) {

@@ -75,8 +75,8 @@ type Group struct {
 	asked atomic.Bool
 	// unsavable is set while the last write has failed.
 	unsavable atomic.Bool
-	// renamed has RenamedTo for each set of the record that has that. It is read for every watch event, so it takes no lock.
-	renamed atomic.Pointer[map[string]string]
+	// renamed has the heirs of each set of the record that has some. It is read for every watch event, so it takes no lock.
+	renamed atomic.Pointer[map[string][]string]
 
 	// mu guards the rest, and all that changes in a feed, a slot, a member or a leaver. It is never held during a request.
 	mu   sync.Mutex

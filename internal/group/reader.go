@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 	"time"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
@@ -59,7 +60,7 @@ func (g *Group) newReader(ctx context.Context, s *slot, readOnly bool) (r *reade
 func (g *Group) sharedWith(key string, followed bool) standalone.Shared {
 	shared := standalone.Shared{Discovery: true, WasNamed: func(name, namespace string) bool {
 		renamed := g.renamed.Load()
-		return renamed != nil && len(*renamed) > 0 && (*renamed)[record.Key(namespace, name)] == key
+		return renamed != nil && len(*renamed) > 0 && slices.Contains((*renamed)[record.Key(namespace, name)], key)
 	}}
 	if followed && g.isDaemon() {
 		shared.FollowHead = g.heads.follow

@@ -39,7 +39,7 @@ func (g *Group) takeRecord(latest record.Record) {
 			g.wakeWaitersOf(set.Name)
 		}
 	}
-	renamed := map[string]string{}
+	renamed := map[string][]string{}
 	for key, set := range g.stored.Sets {
 		if _, kept := latest.Sets[key]; !kept {
 			g.wakeWaitersOf(set.Name)
@@ -47,7 +47,7 @@ func (g *Group) takeRecord(latest record.Record) {
 	}
 	for key, set := range latest.Sets {
 		if set.RenamedTo != "" {
-			renamed[key] = set.RenamedTo
+			renamed[key] = latest.Heirs(key)
 		}
 	}
 	g.stored = latest
@@ -154,10 +154,9 @@ func (g *Group) noteNews() {
 	}
 	for key, l := range g.leavers {
 		set, onRecord := g.stored.Sets[key]
-		heir := g.onRecord(set.RenamedTo)
 		switch {
 		case !onRecord:
-		case l.gone && (heir.Name == "" || heir.Abandoned || (heir.Tidy && heir.Current == g.view.commit)):
+		case l.gone && !g.labelsMayRemain(key):
 			delete(g.said, key)
 			g.pending[key] = nil
 		case !set.Abandoned && g.view.fault == nil:
@@ -165,6 +164,17 @@ func (g *Group) noteNews() {
 			say(key, set)
 		}
 	}
+}
+
+// labelsMayRemain reports whether a renamed set's last heir may have yet to give the objects its own labels. The caller holds mu.
+func (g *Group) labelsMayRemain(key string) bool {
+	heirs := g.stored.Heirs(key)
+	if len(heirs) == 0 {
+		return false
+	}
+	last := g.onRecord(heirs[len(heirs)-1])
+	hasFinished := !last.Abandoned && last.Tidy && last.Current == g.view.commit
+	return last.Name != "" && !hasFinished
 }
 
 // brokenMarks returns the marks of the sets that are known to fail to render at the latest commit. The caller holds mu.

@@ -70,8 +70,15 @@ func (s *sibling) Transfer(ctx context.Context, id object.ID, meta object.Meta, 
 	v := g.view
 	former, hasLeft := v.left[key]
 	e := v.byName[claimant.Name]
-	if heir := g.onRecord(key).RenamedTo; hasLeft && heir != "" && v.byName[path.Base(heir)] != nil {
-		key, e, hasLeft = heir, v.byName[path.Base(heir)], false
+	keys := []string{key}
+	for _, heir := range g.stored.Heirs(key) {
+		if !hasLeft {
+			break
+		}
+		keys = append(keys, heir)
+		if listed := v.byName[path.Base(heir)]; listed != nil {
+			key, e, hasLeft = heir, listed, false
+		}
 	}
 	g.await(s, path.Base(key))
 	g.mu.Unlock()
@@ -88,8 +95,10 @@ func (s *sibling) Transfer(ctx context.Context, id object.ID, meta object.Meta, 
 		return decide.Transfer{}
 	}
 	if holder.Wants != nil && !holder.Wants[id] {
-		holder.Paused = g.isPaused(ctx, path.Dir(key), path.Base(key), s.slot.Settings.MaxPause)
-		holder.Pinned = g.isPinned(ctx, path.Dir(key), path.Base(key))
+		for _, key := range keys { // During a rename the inventory may be under any of the names.
+			holder.Paused = holder.Paused || g.isPaused(ctx, path.Dir(key), path.Base(key), s.slot.Settings.MaxPause)
+			holder.Pinned = holder.Pinned || g.isPinned(ctx, path.Dir(key), path.Base(key))
+		}
 	}
 	return decide.Receive(id, holder, deployment)
 }

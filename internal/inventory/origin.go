@@ -111,7 +111,8 @@ func (inv *Inventory) Inherit(former *Inventory) {
 	inv.current.records = maps.Clone(former.current.records)
 	inv.current.Path = "" // A renamed folder is no other source.
 	for id, record := range inv.current.records {
-		record.Deploying = record.Deploying || (!record.Hook && !object.RunsOnce(id.GroupKind()))
+		record.Inherited = !record.Hook && !object.RunsOnce(id.GroupKind())
+		record.Deploying = record.Deploying || record.Inherited
 		inv.current.records[id] = record
 		inv.modified[id] = struct{}{}
 	}

@@ -35,6 +35,8 @@ type Applied struct {
 	Manifest string `json:"manifest,omitempty"`
 	State    string `json:"state,omitempty"`
 	Rules    string `json:"rules,omitempty"`
+	// Inherited is set if it matched under an earlier name of the set, whose labels it still has.
+	Inherited bool `json:"inherited,omitempty"`
 	// Secrecy covers whatever the object may hold. It rises before a write, and falls only after one.
 	object.Secrecy
 	Admission Admission `json:"admission,omitzero"`
@@ -107,9 +109,9 @@ type Pause struct {
 	EndedPauses []time.Time `json:"endedPauses,omitempty"`
 }
 
-// StandsAt reports whether the manifest is the one last applied, and no run is about to replace it.
+// StandsAt reports whether the manifest is the one that this set last applied, and no run is about to replace it.
 func (r Record) StandsAt(manifest *object.Manifest) bool {
-	return r.Manifest == manifest.Digest && !r.Deploying
+	return r.Manifest == manifest.Digest && !r.Inherited && !r.Deploying
 }
 
 // Admission is what the server made of the last write.

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -90,6 +91,15 @@ type Set struct {
 	// had dropped nothing.
 	Broken  string   `json:"broken,omitempty"`
 	Despite []string `json:"despite,omitempty"`
+}
+
+// Heirs returns the key of the set that has taken this one's place, then of the one that has taken that set's, and so on.
+// A rename can be overtaken by the next, so an object may have the labels of any earlier name.
+func (r Record) Heirs(key string) (heirs []string) {
+	for heir := r.Sets[key].RenamedTo; heir != "" && heir != key && !slices.Contains(heirs, heir); heir = r.Sets[heir].RenamedTo {
+		heirs = append(heirs, heir)
+	}
+	return heirs
 }
 
 // Query selects the record of a group, or with "" for a name, those of all groups. namespace may then be "" too.
