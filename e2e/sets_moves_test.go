@@ -136,6 +136,20 @@ func TestObjectsOfAnUnfinishedRenameFollowTheNextChange(t *testing.T) {
 	}
 }
 
+func TestSetDoesNotWaitForAnHeirThatHasMadeItsOwnStart(t *testing.T) {
+	s := newSetsWorld(t)
+	s.push(appsOf("old one two", "other other"))
+	s.once().exits(0)
+	d := s.daemon("--only=old")
+	s.push(appsOf("new one two", "other other"))
+	d.trigger()
+	d.awaitLog("it is renamed to new")
+	s.start(binary, "--source", s.git.url, "--path=apps/new", "--name=new", "--adopt", "--once").exits(0)
+	s.once("--only=new").exits(0)
+	s.awaitGone("Secret/trueup-inventory-old")
+	s.expect("ConfigMap/one", setLabel, "new")
+}
+
 func TestRenamedChartKeepsWhatItGenerated(t *testing.T) {
 	s := newSetsWorld(t)
 	named := func(entry string) files {

@@ -114,17 +114,34 @@ func (l *leaver) giveWay(ctx context.Context, heir *entry, idle owner.Offer) (ow
 	g := l.group
 	g.mu.Lock()
 	g.await(l.sibling, heir.name)
-	copied := g.onRecord(l.slot.key).RenamedTo == heir.key
 	g.mu.Unlock()
 	idle.Warnings = []string{"it is renamed to " + heir.name}
 	head, err := g.Engine.Cluster.GetMetadata(ctx, secrets.Ref(heir.Settings.Namespace, heir.name))
-	if err != nil || head == nil || !copied {
+	if err != nil || head == nil {
+		return idle, err
+	}
+	// A rename is on record before the heir has an inventory, so the record is read after that.
+	if err := g.load(ctx); err != nil || !l.confirmRename(heir) {
 		return idle, err
 	}
 	for _, r := range l.Inventory().All() {
 		l.Inventory().Drop(r.ID)
 	}
 	return idle, l.store(ctx)
+}
+
+// confirmRename is for an heir that has an inventory. If that is no copy, the probe that foresaw the rename is out of date.
+func (l *leaver) confirmRename(heir *entry) bool {
+	l.group.mu.Lock()
+	defer l.group.mu.Unlock()
+	if l.group.stored.Sets[l.slot.key].RenamedTo == heir.key {
+		return true
+	}
+	if heir.probed != nil && heir.probed.renames == l.slot.key {
+		heir.probed = nil
+		l.requestPass()
+	}
+	return false
 }
 
 // store saves the inventory, or removes it if no object is left.
