@@ -162,6 +162,18 @@ func TestWebhookIsNotRestoredWithoutItsCertificate(t *testing.T) {
 	h.expectGone(byHook)
 }
 
+func TestRemovedWebhookEntryIsNotRestoredWithoutItsCertificate(t *testing.T) {
+	h := besideHelmCLI(newWorld(t), true)
+	const webhook = "ValidatingWebhookConfiguration/$NS"
+	h.upgrade(openWebhook("$NS"))
+	h.edit("kube-webhook-certgen", webhook, "["+h.injectBundle()+"]")
+	h.trustRecords()
+	h.edit("kubectl-patch", webhook, `[{op: remove, path: /webhooks/0}]`)
+	h.withoutWrites(func() { h.once("--dry-run").exits(1).says("lacks the caBundle") })
+	h.once().exits(1).says("lacks the caBundle").did(reconcile.Drifted, webhook)
+	h.expect(webhook, "webhooks", absent)
+}
+
 func TestHelmReleaseThatWaitsIsNotMidRun(t *testing.T) {
 	besideHelmController(t, func(h *helmWorld) {
 		h.upgrade(configMap("c", "a: x"))

@@ -48,6 +48,16 @@ func TestStatusListsWhatADaemonGuards(t *testing.T) {
 	}
 }
 
+func TestStatusFollowsAnUpgradeAtOnce(t *testing.T) {
+	h := besideHelmCLI(newWorld(t), true)
+	h.upgrade(configMap("c", "a: x"))
+	h.daemon()
+	h.upgrade(configMap("c", "a: z"))
+	eventually(t, "the status has the new version", func() bool {
+		return hasLine(h.start(binary, "status", "helm/$NS/shop").exits(0).output(), "shop.v2", " guarded")
+	})
+}
+
 func TestStatusThatCannotBeStoredStopsNothing(t *testing.T) {
 	h := besideHelmCLI(newWorld(t), true)
 	h.upgrade(configMap("c", "a: x"))

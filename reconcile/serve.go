@@ -138,7 +138,7 @@ func (s *service) pass(request pass.Request) pass.Result {
 		return pass.Result{}
 	}
 	made, snap := result.Report, s.set.Target()
-	s.noteBusy(wasBusy)
+	s.noteBusy(wasBusy && snap.Is(before)) // An owner also counts as busy until a pass has taken up what it has deployed.
 	s.count(s.latest.EndPass(made))
 	level := zapcore.DebugLevel
 	if !snap.Is(before) || made.HasWrites() {

@@ -1,7 +1,10 @@
 package apply
 
 import (
+	"fmt"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -58,33 +61,42 @@ var injectorKeys = []string{
 	"service.beta.openshift.io/inject-cabundle",
 }
 
-// lacksBundle reports whether the manifest has the API server call a server whose certificate something else injects,
-// perhaps only once.
-func (w *planning) lacksBundle() bool {
-	if slices.ContainsFunc(injectorKeys, func(key string) bool { return w.Manifest.Annotations[key] != "" }) {
-		return false
+// refuseBareEndpoints keeps a correction from having the API server call a server whose certificate something else
+// injects, perhaps only once.
+func (w *planning) refuseBareEndpoints() {
+	isInjected := slices.ContainsFunc(injectorKeys, func(key string) bool { return w.Manifest.Annotations[key] != "" })
+	if w.Principal == nil || !w.Principal.Tolerant || isInjected {
+		return
 	}
-	var clients []any
-	add := func(root any, path ...string) {
+	existing := endpointsOf(w.Live)
+	for name, endpoint := range endpointsOf(w.source) {
+		if _, exists := existing[name]; !exists && !isCertificate(bundleAt(endpoint, field.Named(bundleKey))) {
+			w.plan.Obstacle = "its manifest lacks the caBundle, which a hook or an operator injects; without that it would refuse every request, " +
+				"so upgrade the release to restore it"
+		}
+	}
+}
+
+// endpointsOf returns the settings of each server that an object has the API server call. u may be nil.
+func endpointsOf(u *unstructured.Unstructured) map[string]map[string]any {
+	endpoints := map[string]map[string]any{}
+	add := func(name string, root any, path ...string) {
 		if client, has := field.Get(root, field.Named(path...)); has {
-			clients = append(clients, client)
+			endpoints[name], _ = client.(map[string]any)
 		}
 	}
 	switch {
-	case w.Manifest.Group == object.AdmissionGroup:
-		webhooks, _ := w.source.Object["webhooks"].([]any)
+	case u == nil:
+	case u.GroupVersionKind().Group == object.AdmissionGroup:
+		webhooks, _ := u.Object["webhooks"].([]any)
 		for _, webhook := range webhooks {
-			add(webhook, "clientConfig")
+			name, _ := field.Get(webhook, field.Named("name"))
+			add(fmt.Sprint(name), webhook, "clientConfig")
 		}
-	case w.Manifest.GroupKind() == object.CRD:
-		add(w.source.Object, "spec", "conversion", "webhook", "clientConfig")
-	case w.Manifest.Kind == "APIService" && object.StringAt(w.source, "spec", "service", "name") != "":
-		if !object.BoolAt(w.source, "spec", "insecureSkipTLSVerify") {
-			add(w.source.Object, "spec")
-		}
+	case u.GroupVersionKind().GroupKind() == object.CRD:
+		add("", u.Object, "spec", "conversion", "webhook", "clientConfig")
+	case u.GetKind() == "APIService" && object.StringAt(u, "spec", "service", "name") != "" && !object.BoolAt(u, "spec", "insecureSkipTLSVerify"):
+		add("", u.Object, "spec")
 	}
-	return slices.ContainsFunc(clients, func(client any) bool {
-		fields, _ := client.(map[string]any)
-		return !isCertificate(bundleAt(fields, field.Named(bundleKey)))
-	})
+	return endpoints
 }

@@ -222,10 +222,7 @@ func (w *planning) planCreate(ctx context.Context) error {
 		return ErrStale
 	}
 	w.plan.Action = Create
-	if w.Principal != nil && w.Principal.Tolerant && w.lacksBundle() {
-		w.plan.Obstacle = "its manifest lacks the caBundle, which a hook or an operator injects; without that it would refuse every request, " +
-			"so upgrade the release to restore it"
-	}
+	w.refuseBareEndpoints()
 	return w.seal(w.source)
 }
 
@@ -286,6 +283,7 @@ func (w *planning) planUpdate(ctx context.Context) error {
 	w.plan.handover = outcome.handover
 	w.plan.patch = outcome.patch
 	w.judgeForPrincipal()
+	w.refuseBareEndpoints()
 	w.plan.Others = outcome.owners.Others(w.Rules.Self)
 	if w.plan.Restore, err = w.restorePatch(changes, outcome.object); err != nil {
 		return err
