@@ -139,10 +139,14 @@ func serve(ctx context.Context, cfg config.Config, printer output.Printer) error
 		return err
 	}
 	if cfg.ListenAddr != "" {
-		stop, err := telemetry.Serve(cfg.ListenAddr, telemetry.Endpoints{
+		endpoints := telemetry.Endpoints{
 			Metrics: registry, Ready: reconciler.Ready, Trigger: reconciler.Trigger, SecretFile: cfg.TriggerSecretFile, Log: log,
 			Report: func(w io.Writer) error { return output.Printer{Out: w, Format: "json"}.Print(reconciler.Reports()...) },
-		})
+		}
+		if cfg.Web {
+			endpoints.Page = reconciler.Page()
+		}
+		stop, err := telemetry.Serve(cfg.ListenAddr, endpoints)
 		if err != nil {
 			return err
 		}

@@ -26,6 +26,10 @@ type Arguments struct {
 	To     string
 	For    time.Duration
 	Reason string
+	// Since is zero for the whole history.
+	Since time.Duration
+	// Revision is what wait waits for.
+	Revision string
 	// Folder and DryRun are for keep, whose Reconcile is that of a preview.
 	Folder string
 	DryRun bool
@@ -50,10 +54,24 @@ var (
 Lists the hand edits on what Flux, Helm, Argo CD and trueup have deployed, in all namespaces unless -n is given.
 It reads only metadata. --override-manager names more tools of people. It exits 1 if there is a hand edit.
 `},
-		"status": {flags: map[string]string{"max-pause": "", "health-rules": ""}, most: 1, usage: `Usage: trueup status [NAME] [flags]
+		"status": {flags: map[string]string{
+			"max-pause": "", "health-rules": "", "output": "`format` of the report on stdout: text, json, markdown, none, or html for the page as one file",
+		}, most: 1, usage: `Usage: trueup status [NAME] [flags]
 
 Lists every set with its revision, health, drift, pauses and pins, in all namespaces unless -n is given.
 With a name it adds the objects that need attention, and the last ten deploys. It exits 2 if it cannot read the inventories.
+`},
+		"history": {flags: map[string]string{"since": ""}, most: 1, usage: `Usage: trueup history [NAME] [flags]
+
+Lists the deploys, rollbacks, freezes, pauses and hand edits of one set or of all, the newest first.
+`},
+		"wait": {fewest: 1, most: math.MaxInt, flags: map[string]string{
+			"all": "every set that this checkout's repository feeds, or with -n those of one namespace", "revision": "", "health-rules": "",
+			"flux-kustomization": "wait for the Kustomization `namespace/name` and all that it deploys; repeatable",
+		}, usage: `Usage: trueup wait NAME...|--all|--flux-kustomization NAMESPACE/NAME [flags]
+
+Waits until a commit, or one that descends from it in the checkout around the working folder, is deployed and ready.
+It exits 2 with the cause as soon as that commit has failed, or at --timeout.
 `},
 		"rollback": {fewest: 1, most: 1, flags: map[string]string{
 			"to": "", "reason": "", "wait": "wait until the earlier deploy is back and ready", "dry-run": "print what would change back, and pin nothing",
@@ -85,6 +103,8 @@ func (f *flags) commandFlags(s *pflag.FlagSet) {
 	s.BoolVar(&f.All, "all", false, "also list the fields of controllers, and what people made and nothing deploys")
 	s.StringVar(&a.To, "to", "", "`revision` of a deploy in the history: a commit, digest, tag or version (default: the last that differs and became ready)")
 	s.Var((*span)(&a.For), "for", "how long, such as 4h or 3d (default: until trueup resume)")
+	s.Var((*span)(&a.Since), "since", "only what is younger than this, such as 2h or 1d (default: all that is kept)")
+	s.StringVar(&a.Revision, "revision", "HEAD", "`commit` to wait for, under any name that Git knows it by; or the digest of an OCI artifact")
 	s.StringVar(&a.Reason, "reason", "", "`text` to show with the pin")
 }
 
@@ -128,6 +148,11 @@ func (f *flags) parseCommand(name string, getenv func(string) string) (Config, e
 		}
 	})
 	args := f.set.Args()[1:]
+	// A report writes a set with its namespace, and beside Helm with a kind before that.
+	if parts := strings.Split(f.set.Arg(1), "/"); len(args) == 1 && (len(parts) == 2 || len(parts) == 3) && !f.set.Changed("namespace") {
+		_ = f.set.Set("namespace", parts[len(parts)-2]) // checkCommand judges it.
+		args = parts[len(parts)-1:]
+	}
 	wrong := slices.IndexFunc(args, func(arg string) bool { return len(validation.IsDNS1123Subdomain(arg)) > 0 })
 	if len(args) > c.most {
 		wrong = len(args) - 1
@@ -139,7 +164,7 @@ func (f *flags) parseCommand(name string, getenv func(string) string) (Config, e
 		return Config{}, fmt.Errorf("trueup %s does not take --%s; see trueup %[1]s --help", name, stray)
 	case wrong >= 0:
 		return Config{}, fmt.Errorf("unexpected argument %q; see trueup %s --help", redact.URLs(args[wrong]), name)
-	case c.fewest > 0 && f.All == (len(args) > 0):
+	case c.fewest > 0 && len(list.Where([]bool{len(args) > 0, f.All, f.guards()}, func(given bool) bool { return given })) != 1:
 		return Config{}, errors.New(strings.ToLower(c.usage[:1]) + c.usage[1:strings.Index(c.usage, "\n")] + "; trueup status lists the sets")
 	}
 	f.set = own // The environment may be set up for a deployment.

@@ -47,6 +47,7 @@ type Config struct {
 	ExitCodeSparesDrift bool
 	Output              string
 	ListenAddr          string
+	Web                 bool
 	TriggerSecretFile   string
 	LogLevel            string
 	// LogEncoding is "" if it depends on the terminal.
@@ -131,6 +132,9 @@ func (f *flags) readEnvironment(getenv func(string) string) (err error) {
 		f.Reconcile.AgeKeyFile = getenv("SOPS_AGE_KEY_FILE")
 		f.Reconcile.AgeKeyFileOptional = true // What the environment names may be for other programs.
 	}
+	if o := &f.Reconcile; len(o.KeyServices) > 0 && len(o.Vaults) == 0 {
+		o.Vaults = strings.Fields(getenv("VAULT_ADDR"))
+	}
 	if !f.guards() {
 		f.Reconcile.AgeKeys = getenv("SOPS_AGE_KEY")
 	}
@@ -142,7 +146,7 @@ func (f *flags) isOnlyTyped(flag string) bool {
 	if f.Command == "scan" {
 		return false
 	}
-	return f.ofCommands.Lookup(flag) != nil || (f.Command == "rollback" && flag == "wait")
+	return f.ofCommands.Lookup(flag) != nil || (f.Command == "rollback" && flag == "wait") || (f.Command == "wait" && flag == "flux-kustomization")
 }
 
 // guards reports whether another program deploys the objects.
@@ -164,7 +168,7 @@ var (
 	guardFlags = []string{"flux-kustomization", "flux-selector", "flux-helmrelease", "flux-helmrelease-selector", "helm-release"}
 	ofOneSet   = []string{"path", "chart", "release-name"}
 	fluxOnly   = []string{"events-addr", "default-service-account"}
-	daemonOnly = []string{"enable-leader-election", "listen-addr", "trigger-secret-file"}
+	daemonOnly = []string{"enable-leader-election", "listen-addr", "web", "trigger-secret-file"}
 )
 
 // firstGiven returns the first of the flags that has another value than its default.
@@ -206,6 +210,8 @@ func (f *flags) checkCombinations() error {
 		return errors.New("--prune needs --name, so that what may be deleted does not depend on how the source is spelt")
 	case f.TriggerSecretFile != "" && f.ListenAddr == "":
 		return errors.New("--trigger-secret-file needs --listen-addr")
+	case f.Web && f.ListenAddr == "":
+		return errors.New("--web needs --listen-addr, such as 127.0.0.1:9441")
 	}
 	return nil
 }
@@ -216,11 +222,15 @@ func (f *flags) checkValues() error {
 	}
 	f.ExitCode = f.exitCode != "false"
 	f.ExitCodeSparesDrift = f.exitCode == "source"
+	formats := []string{"text", "json", "markdown", "none"}
+	if f.Command == "status" {
+		formats = append(formats, "html")
+	}
 	for _, choice := range []struct {
 		flag, value string
 		allowed     []string
 	}{
-		{"output", f.Output, []string{"text", "json", "markdown", "none"}},
+		{"output", f.Output, formats},
 		{"exit-code", f.exitCode, []string{"true", "false", "source"}},
 		{"validate", f.validate, []string{"strict", "warn"}},
 		{"drift", f.drift, []string{"correct", "report"}},

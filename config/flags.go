@@ -57,6 +57,8 @@ func (f *flags) sourceFlags(s *pflag.FlagSet) {
 	s.BoolVar(&f.source.InsecureRegistry, "insecure-registry", false, "allow plain HTTP to a registry that is not on loopback")
 	s.StringArrayVar(&f.source.VerifyKeys, "verify-key", nil, "public key `file` that must have signed the revision: cosign for OCI, PGP or SSH for Git; repeatable")
 	s.StringVar(&f.Reconcile.AgeKeyFile, "sops-age-key-file", "", "`file` with age identities for SOPS (default: $SOPS_AGE_KEY_FILE); $SOPS_AGE_KEY adds to them")
+	s.StringArrayVar(&f.Reconcile.KeyServices, "sops-keyservice", nil, "`URL` of a sops keyservice, unix:// or tcp://, which opens PGP, Vault and cloud keys; repeatable")
+	s.StringArrayVar(&f.Reconcile.Vaults, "sops-vault", nil, "`URL` of a HashiCorp or Azure vault that an encrypted file may name (default: $VAULT_ADDR); repeatable")
 	s.StringArrayVar(&f.vars, "var", nil, "`NAME=value` for ${NAME}, with Flux's syntax; repeatable")
 	s.BoolVar(&f.Reconcile.AllowRemoteBases, "allow-remote-bases", false, "let Kustomize fetch URLs, which are neither pinned nor verified")
 	s.StringVar(&f.maxSourceSize, "max-source-size", "512Mi", "limit on the `size` of the unpacked source")
@@ -141,6 +143,7 @@ func (f *flags) fluxFlags(s *pflag.FlagSet) {
 
 func (f *flags) operateFlags(s *pflag.FlagSet) {
 	s.StringVar(&f.ListenAddr, "listen-addr", "", "`host:port` for /healthz, /readyz, /metrics, /report and POST /reconcile (default: off)")
+	s.BoolVar(&f.Web, "web", false, "serve the page at / of --listen-addr; it only reads, and has no login")
 	s.StringVar(&f.TriggerSecretFile, "trigger-secret-file", "", "`file` with the secret that turns on POST /reconcile: GitHub's HMAC, GitLab's token or a bearer token")
 	s.StringVar(&f.Reconcile.NotifyURL, "notify-url", "", "POST deploys, failures, drift, pauses and changes of health to this `URL`, such as a Slack incoming webhook")
 	s.StringVar(&f.Reconcile.NotifyURLFile, "notify-url-file", "", "`file` with that URL, which is a credential")
@@ -158,6 +161,8 @@ const introduction = `trueup keeps a Kubernetes cluster true to the manifests in
 Commands:
   trueup scan            Who has edited what by hand, in the whole cluster. It only reads, and needs no set-up
   trueup status [NAME]   Every set: its revision, health, drift and pauses
+  trueup history [NAME]  What has changed, when, and who did it
+  trueup wait NAME       Wait until a commit is deployed and ready
   trueup rollback NAME   Put an earlier deploy back, with no merge, and keep it guarded
   trueup freeze NAME     Deploy nothing new, and go on correcting drift
   trueup resume NAME     End a rollback or a freeze

@@ -51,12 +51,16 @@ func (f *flags) checkKeep() error {
 			return fmt.Errorf("unexpected argument %q; name an object like Deployment/web, or Deployment/shop/web", redact.URLs(name))
 		}
 	}
+	if len(f.Reconcile.HelmReleases) > 0 {
+		return errors.New("trueup keep cannot write the fix for a release of the Helm CLI; put it into the chart or its values, and run helm upgrade")
+	}
 	if info, err := os.Stat(f.source.URL); err != nil || !info.IsDir() {
 		return errors.New("trueup keep writes into a checkout; clone the repository, and give its folder as --source")
 	}
 	f.Arguments.Folder, f.Arguments.DryRun = f.source.URL, f.Reconcile.DryRun
 	f.Once, f.Reconcile.DryRun = true, true
-	f.Reconcile.LeaderElection, f.ListenAddr, f.TriggerSecretFile = false, "", ""
+	f.Reconcile.LeaderElection, f.Web = false, false
+	f.ListenAddr, f.TriggerSecretFile = "", ""
 	f.source.Ref, f.source.SemVer, f.source.AuthDir, f.source.VerifyKeys = "", "", "", nil
 	f.Reconcile.Chart.Regenerate = nil
 	return nil

@@ -34,6 +34,8 @@ type node struct {
 	overlapped bool
 	// failsJobs has every Job fail, whatever its image.
 	failsJobs atomic.Bool
+	// hangsDeployments does the like for Deployments.
+	hangsDeployments atomic.Bool
 }
 
 func (w *world) node() *node {
@@ -69,7 +71,7 @@ func (n *node) run(u *unstructured.Unstructured) {
 	image := textAt(u.Object, container+"image")
 	if u.GetKind() == "Deployment" {
 		n.ran = append(n.ran, u.GetName()+":"+image)
-		if image != hangingImage {
+		if image != hangingImage && !n.hangsDeployments.Load() {
 			n.w.setAvailable(u, 1)
 		}
 		return

@@ -27,6 +27,7 @@ type daemon struct {
 	engine    *engine.Engine
 	options   Options
 	life      context.Context
+	began     time.Time
 	observers []owner.Observer
 	index     index
 	queue     workqueue.TypedRateLimitingInterface[correction]
@@ -60,7 +61,7 @@ type fleet interface {
 func (r *Reconciler) lead(ctx context.Context, client *cluster.Client) {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[correction](250*time.Millisecond, 30*time.Second)
 	d := &daemon{
-		engine: r.newEngine(client), options: r.options, life: ctx, turns: newTurns(r.options.Sets.File != ""),
+		engine: r.newEngine(client), options: r.options, life: ctx, began: time.Now(), turns: newTurns(r.options.Sets.File != ""),
 		queue: workqueue.NewTypedRateLimitingQueue(backoff), statusDue: owner.NewSignal(),
 		services: map[string]*service{}, watchers: map[live.View]*watch.Watcher{}, unlisted: map[fleet]bool{},
 	}

@@ -54,7 +54,8 @@ func (o Options) source(client *cluster.Client) *desired.Source {
 	}
 	source := &desired.Source{
 		Render:     render.Options{Path: o.Path, Vars: o.Vars, AllowRemoteBases: o.AllowRemoteBases},
-		AgeKeyFile: o.AgeKeyFile, AgeKeys: o.AgeKeys, AllowEmpty: o.AllowEmpty, SkipEncrypted: o.SkipEncrypted, CreateNamespace: o.CreateNamespace,
+		AgeKeyFile: o.AgeKeyFile, AgeKeys: o.AgeKeys, KeyServices: o.keyServices,
+		AllowEmpty: o.AllowEmpty, SkipEncrypted: o.SkipEncrypted, CreateNamespace: o.CreateNamespace,
 		ScratchDir: o.ScratchDir, Timeout: o.Timeout, Namespace: o.Namespace, Planner: planner,
 		Chart: o.Chart.settings(), Dependencies: chart.Dependencies{Source: o.Chart.Dependency, ScratchDir: o.ScratchDir},
 	}
@@ -72,7 +73,11 @@ func (o Options) kustomizations(client *cluster.Client) owner.Fleet {
 	return flux.NewFleet(flux.Config{
 		Names: o.Flux.Kustomizations, Selector: o.Flux.Selector, OverrideManagers: o.OverrideManagers,
 		Namespace: o.Namespace, Timeout: o.Timeout, Log: o.Logger,
-		Cluster: client, DefaultServiceAccount: o.Flux.DefaultServiceAccount, AgeKeyFile: o.AgeKeyFile, AllowRemoteBases: o.AllowRemoteBases,
-		MaxSize: o.Flux.MaxArtifactSize, ScratchDir: o.ScratchDir, GuardsHelm: o.Flux.guardsHelmReleases(),
+		Cluster: client, DefaultServiceAccount: o.Flux.DefaultServiceAccount, AllowRemoteBases: o.AllowRemoteBases,
+		Keys: o.fluxKeys(), MaxSize: o.Flux.MaxArtifactSize, ScratchDir: o.ScratchDir, GuardsHelm: o.Flux.guardsHelmReleases(),
 	})
+}
+
+func (o Options) fluxKeys() flux.Keys {
+	return flux.Keys{AgeFile: o.AgeKeyFile, Services: o.keyServices}
 }

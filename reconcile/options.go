@@ -20,6 +20,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/engine"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/owner"
+	"github.com/trueup-gitops/trueup/internal/sops"
 	"github.com/trueup-gitops/trueup/internal/telemetry"
 	"github.com/trueup-gitops/trueup/internal/tree"
 	"github.com/trueup-gitops/trueup/sources"
@@ -42,10 +43,12 @@ type Options struct {
 	// AgeKeyFileOptional makes an AgeKeyFile that cannot be read an error only once something is encrypted.
 	AgeKeyFileOptional bool
 	// AgeKeys are more age identities, as such a file has them.
-	AgeKeys          string
-	AllowRemoteBases bool
-	AllowEmpty       bool
-	CreateNamespace  bool
+	AgeKeys string
+	// KeyServices and Vaults are --sops-keyservice and --sops-vault.
+	KeyServices, Vaults []string
+	AllowRemoteBases    bool
+	AllowEmpty          bool
+	CreateNamespace     bool
 	// ScratchDir is where a source is unpacked if the system's temporary folder cannot be written.
 	ScratchDir string
 	// Chart is for a source that is a Helm chart.
@@ -105,6 +108,9 @@ type Options struct {
 	OnProgress func(phase string, done, total int)
 	// OnWaiting, if set, is told twice a second what a rollout waits for, and why.
 	OnWaiting func(what string)
+
+	// keyServices is shared by all sets, and made by New.
+	keyServices *sops.Services
 }
 
 // ChartOptions say how a Helm chart is rendered.

@@ -17,7 +17,7 @@ import (
 func (o Options) proposal(client *cluster.Client) proposal.Config {
 	return proposal.Config{
 		Cluster: client, Source: o.Source, Kustomizations: o.Flux.Kustomizations,
-		OverrideManagers: o.OverrideManagers, DefaultServiceAccount: o.Flux.DefaultServiceAccount, AgeKeyFile: o.AgeKeyFile,
+		OverrideManagers: o.OverrideManagers, DefaultServiceAccount: o.Flux.DefaultServiceAccount, Keys: o.fluxKeys(),
 		MaxSize: o.Flux.MaxArtifactSize, ScratchDir: o.ScratchDir, Concurrency: o.Concurrency,
 	}
 }

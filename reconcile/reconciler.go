@@ -21,6 +21,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/pass"
 	"github.com/trueup-gitops/trueup/internal/reload"
 	"github.com/trueup-gitops/trueup/internal/report"
+	"github.com/trueup-gitops/trueup/internal/sops"
 	"github.com/trueup-gitops/trueup/internal/telemetry"
 )
 
@@ -48,6 +49,9 @@ func New(options Options) (*Reconciler, error) {
 		if keys, _ := desired.ReadAgeKeys(options.AgeKeyFile, ""); keys.Fault != nil {
 			return nil, keys.Fault
 		}
+	}
+	if r.options.keyServices, err = sops.NewServices(options.KeyServices, options.Vaults); err != nil {
+		return nil, err
 	}
 	if r.policy, err = engine.NewPolicy(r.options.RulesFile, r.options.Policy); err != nil {
 		return nil, err

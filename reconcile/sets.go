@@ -86,6 +86,7 @@ func (o Options) blueprint(keys setsfile.Keys, own []string) (group.Blueprint, e
 	set.Source, set.Cluster, set.Sets = o.Source, o.Cluster, SetsOptions{}
 	set.DryRun = set.DryRun || o.DryRun
 	set.LeaderElection = false
+	set.keyServices = o.keyServices
 	if !slices.Contains(o.Sets.Only, set.Name) {
 		set.Chart.Regenerate = nil
 	}

@@ -3,6 +3,7 @@ package sources
 import (
 	"archive/zip"
 	"bufio"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"path"
 	"strings"
 
+	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/tree"
 )
 
@@ -48,7 +50,7 @@ func writeZip(to io.Writer, revision string, files *tree.Files) error {
 		_, err = io.CopyBuffer(stored, content, buffer)
 		return err
 	})
-	return errors.Join(err, archive.SetComment(seal(revision, names)), archive.Close())
+	return errors.Join(err, archive.SetComment(seal(revision, names)+string(object.JSON(files.Authorship))), archive.Close())
 }
 
 // contentOf opens a file, or the target of a link as zip stores it.
@@ -74,7 +76,8 @@ func readZip(archive *zip.Reader, revision string, maxSize int64) (*tree.Files, 
 			return nil, err
 		}
 	}
-	if archive.Comment != seal(revision, names) {
+	authorship, isSealed := strings.CutPrefix(archive.Comment, seal(revision, names))
+	if !isSealed || (authorship != "" && json.Unmarshal([]byte(authorship), &files.Authorship) != nil) { // Earlier releases kept none.
 		return nil, errors.New("the list of files is damaged")
 	}
 	return files, nil

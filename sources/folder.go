@@ -58,6 +58,7 @@ func (f *folder) Open(ctx context.Context, request tree.Request) (revision strin
 	index := watchGitIndex(root)
 	revision, files, err = onDisk.Open(ctx, request.Have)
 	if files != nil {
+		files.Authorship = f.authorship()
 		err = index.checkAtRest()
 	}
 	if err != nil {

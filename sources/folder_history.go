@@ -36,6 +36,7 @@ func (f *folder) openCommit(ctx context.Context, request tree.Request) (files *t
 		return nil, fmt.Errorf("the folder %s at the commit %.7s: %w", dir, hash, err)
 	}
 	out := tree.NewWriter(f.maxSize, cmp.Or(request.ScratchDir, f.cacheDir))
+	out.Files.Authorship = authorshipOf(commit)
 	job := &gitCheckout{writer: out, isLocal: true}
 	if err = job.writeFolder(ctx, gitTree{objects: c.Storer, root: top}, top, "", tree.Ignored{}); err == nil {
 		err = out.Files.DropIgnored()

@@ -113,6 +113,7 @@ func (g *gitSource) fetch(ctx context.Context, have string, out *tree.Writer, ch
 	if err := verifyGit(g.options.VerifyKeys, store, commit, target); err != nil {
 		return "", err
 	}
+	out.Files.Authorship = authorshipOf(commit)
 	return target.revision(), job.write(ctx, gitTree{address: g.address, objects: store}, commit, tree.Ignored{})
 }
 

@@ -3,7 +3,6 @@ package sources
 import (
 	"path"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"github.com/go-git/go-git/v5"
@@ -16,7 +15,7 @@ import (
 
 func (g *gitSource) Locate(revision string) (address, dir, commit string) {
 	_, commit, _ = strings.Cut(revision, "sha1:")
-	return withoutCredentials(g.options.URL), "", commit
+	return redact.GitURL(g.options.URL), "", commit
 }
 
 func (o *ociSource) Locate(string) (address, dir, commit string) {
@@ -59,7 +58,7 @@ func (f *folder) Locate(string) (address, dir, commit string) {
 	if dir, err = filepath.Rel(c.worktree.Filesystem.Root(), c.folder); err != nil {
 		return address, "", commit
 	}
-	return withoutCredentials(remote.Config().URLs[0]), path.Clean(filepath.ToSlash(dir)), commit
+	return redact.GitURL(remote.Config().URLs[0]), path.Clean(filepath.ToSlash(dir)), commit
 }
 
 // Submodules returns where the checkout that the folder is part of has its submodules, relative to the folder.
@@ -75,13 +74,4 @@ func (f *folder) Submodules() (paths []string) {
 		}
 	}
 	return paths
-}
-
-var scpUser = regexp.MustCompile(`^[^/@]+@([\w.-]+:)`)
-
-func withoutCredentials(url string) string {
-	if strings.Contains(url, "://") {
-		return redact.URLs(url)
-	}
-	return scpUser.ReplaceAllString(url, "$1")
 }

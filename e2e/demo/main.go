@@ -62,6 +62,7 @@ func run() error {
 	d.scan(filepath.Join(plane.Dir, "git", "examples", "chart"))
 	d.tell("trueup --source "+git.URL+"/examples --path shop --name web --override-manager node-fetch", plane.Dir)
 	d.sets(filepath.Join(plane.Dir, "git", "examples", "cluster"))
+	d.leavePage()
 	if d.err == nil {
 		fmt.Println("\n# Done. Removing the control plane.")
 	}
@@ -151,6 +152,11 @@ func (d *demo) rollBack(repository, trueup string) {
 func (d *demo) sets(dir string) {
 	d.step("One file lists a chart and three apps, and one command deploys them in order.", 0, "trueup --source "+dir+" --sets prod.yaml --name prod --once")
 	d.step("How every set stands. No Pod runs here, so no Deployment is ready.", 0, "trueup status")
+}
+
+func (d *demo) leavePage() {
+	d.step("What has happened to one set, and who did it.", 0, "trueup history web")
+	d.step("The page shows the same to a teammate. Open this file in a browser.", 0, "mkdir -p bin && trueup status -o html > bin/demo.html")
 }
 
 func serveExamples(dir string) (*httptest.Server, error) {

@@ -48,6 +48,12 @@ func Run(ctx context.Context, cfg config.Config, printer output.Printer) (edited
 		return false, err
 	}
 	options := status.Options{Namespace: o.Namespace, Name: o.Name, Tools: o.OverrideManagers, MaxPause: o.MaxPause, HealthRules: rules.Value()}
+	switch cfg.Command {
+	case "history":
+		return false, runHistory(ctx, client, options, cfg.Arguments.Since, printer)
+	case "wait":
+		return false, runWait(ctx, client, options, cfg, printer)
+	}
 	report, err := status.Read(ctx, client, options)
 	if err != nil {
 		return false, err

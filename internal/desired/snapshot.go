@@ -17,8 +17,9 @@ import (
 
 // Snapshot is the desired state of a set at one revision. It is immutable once its provider has handed it out.
 type Snapshot struct {
-	Revision string
-	Origin   inventory.Origin
+	Revision   string
+	Origin     inventory.Origin
+	Authorship object.Authorship
 	inventory.Identity
 	Recipe inventory.Recipe
 	// Release is zero unless the source is a chart.

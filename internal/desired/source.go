@@ -28,7 +28,8 @@ type Source struct {
 	// Render is complete but for its files and keys.
 	Render              render.Options
 	AgeKeyFile, AgeKeys string
-	// Recipients, unless nil, are the only ones whose age keys may be used.
+	KeyServices         *sops.Services
+	// Recipients, unless nil, are the only ones whose keys may be used.
 	Recipients []string
 	// SpareVars and SpareValues are set if those were given for many sets, so that it is no mistake if this one has no use for them.
 	SpareVars, SpareValues bool
@@ -64,11 +65,12 @@ type rendering struct {
 	// inputs is for the Snapshot's Identity.
 	inputs string
 	// chart is nil for any other source.
-	chart    *openChart
-	origin   inventory.Origin
-	result   render.Result
-	err      error
-	snapshot *Snapshot
+	chart      *openChart
+	origin     inventory.Origin
+	authorship object.Authorship
+	result     render.Result
+	err        error
+	snapshot   *Snapshot
 	// recalled is nil unless it is to be an earlier deploy again.
 	recalled *inventory.Rendering
 }
@@ -119,6 +121,7 @@ func (s *Source) fetch(ctx context.Context, into *rendering, within, earlier str
 	options.Path = within
 	var keysDigest string
 	options.Keys, keysDigest = ReadAgeKeys(s.AgeKeyFile, s.AgeKeys)
+	options.Keys.Services = s.KeyServices
 	if s.Recipients != nil {
 		options.Keys = options.Keys.Only(s.Recipients)
 	}
@@ -130,7 +133,7 @@ func (s *Source) fetch(ctx context.Context, into *rendering, within, earlier str
 	}
 	next := *into
 	_, err := tree.Read(ctx, s.Origin, request, func(revision string, files *tree.Files) error {
-		next = rendering{revision: revision, localFiles: localFiles, origin: s.locate(revision, within)}
+		next = rendering{revision: revision, localFiles: localFiles, origin: s.locate(revision, within), authorship: files.Authorship}
 		next.err = s.read(ctx, s.withFiles(options, revision, files), &next)
 		return nil
 	})
@@ -148,7 +151,7 @@ func (s *Source) fetch(ctx context.Context, into *rendering, within, earlier str
 
 // mayPass reports whether a revision that failed to render may succeed at another attempt.
 func (s *Source) mayPass(err error) bool {
-	return (err != nil && s.Render.AllowRemoteBases) || errors.Is(err, chart.ErrFetch) || errors.Is(err, render.ErrUnfetched)
+	return (err != nil && s.Render.AllowRemoteBases) || errors.Is(err, chart.ErrFetch) || errors.Is(err, render.ErrUnfetched) || errors.Is(err, sops.ErrService)
 }
 
 // withFiles completes options with a revision, and with what trueup's own sources know about it.
@@ -222,6 +225,7 @@ func (s *Source) place(ctx context.Context, r *rendering) (*Snapshot, error) {
 	}
 	snap.Warnings = append(snap.Warnings, r.result.Warnings...)
 	snap.Origin = r.origin
+	snap.Authorship = r.authorship
 	snap.Inputs = r.inputs
 	if r.chart != nil {
 		snap.Release = r.chart.last.release

@@ -15,6 +15,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/field"
+	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/ownership"
@@ -64,6 +65,9 @@ func (st *Step) announceDetection(decision string, left report.Action) {
 	if *announced != before {
 		st.logDrift("drift detected", decision)
 	}
+	if announced.evented != before.evented && (left == report.Drifted || left == report.Paused) {
+		st.noteEdit(inventory.Left, st.driftedFields())
+	}
 	if announced.evented != before.evented {
 		// An edit under a pause is what the pause is for.
 		event := telemetry.Event{Warning: left != "" && left != report.Paused, Reason: "DriftDetected"}
@@ -78,11 +82,15 @@ func (st *Step) announceDetection(decision string, left report.Action) {
 // announceWrite logs a correction, or the edits that a deployment took away.
 func (st *Step) announceWrite() {
 	st.state.left = nil
+	edited := list.Where(st.entry.Fields, func(f drift.Field) bool { return f.Manager != "" && f.Manager != st.plan.Manager })
 	switch {
 	case !st.deployment && st.plan.Action != apply.Reassign:
 		st.announceCorrection()
-	case slices.ContainsFunc(st.entry.Fields, func(f drift.Field) bool { return f.Manager != "" && f.Manager != st.plan.Manager }):
+	case len(edited) > 0:
 		st.logDrift("edit overwritten by a deployment", "deploy")
+		if st.record().UID != "" && st.plan.Action != apply.Reassign { // What an object had before it was adopted is no edit.
+			st.noteEdit(inventory.Overwritten, edited)
+		}
 	}
 }
 
@@ -104,6 +112,7 @@ func (st *Step) noteOverwritten() {
 	})
 	if len(overwritten) > 0 {
 		st.logFields("edit overwritten by a deployment", "deploy", overwritten, before.RestorePatch)
+		st.noteEdit(inventory.Overwritten, overwritten)
 	}
 	if len(overwritten) > 0 || !st.Changes() {
 		st.state.left = nil
@@ -138,6 +147,7 @@ func (st *Step) announceCorrection() {
 	fields := st.driftedFields()
 	st.set.Engine.Metrics.Corrected(st.set.Identity.Name, st.manifest.Kind, managersOf(fields), time.Since(st.began))
 	st.logDrift("drift corrected", string(drift.Correct))
+	st.noteEdit(inventory.Corrected, fields)
 	event := telemetry.Event{Reason: "DriftCorrected", Message: "drift corrected: " + st.summarise()}
 	if st.state.memory.Fight.Active() { // The team has been told of the fight.
 		event.Audience = telemetry.Cluster

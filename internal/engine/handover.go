@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/trueup-gitops/trueup/internal/apply"
+	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/report"
 	"github.com/trueup-gitops/trueup/internal/telemetry"
 )
@@ -44,6 +45,7 @@ func (s *resolution) handOver(ctx context.Context, reason string) error {
 	st.state.opaque.owned.Store(nil)
 	st.set.requestRun()
 	st.logDrift("drift handed to "+program, reason)
+	st.noteEdit(inventory.HandedOver, st.driftedFields())
 	st.driftEvent(telemetry.Event{Reason: "DriftHandedTo" + program, Message: "handed to " + program + " (" + reason + "): " + st.summarise()})
 	return nil
 }

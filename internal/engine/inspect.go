@@ -35,6 +35,9 @@ func (st *Step) Action() report.Action { return st.action }
 func (st *Step) Entry() report.Entry {
 	entry := st.entry
 	entry.Action = st.action
+	if st.action == report.Failed {
+		entry.Shareable = report.Shareable(entry.Reason, st.manifest)
+	}
 	return entry
 }
 

@@ -26,8 +26,7 @@ func (s *Set) ownPause(id object.ID, seen *live.Sighting, now time.Time) decide.
 
 // CoveringPause returns the object's own pause or the set's, whichever lasts longer.
 func (s *Set) CoveringPause(id object.ID, seen *live.Sighting, now time.Time) decide.Pause {
-	whole, _ := s.setPause(now)
-	return decide.Longer(s.ownPause(id, seen, now), whole)
+	return decide.Longer(s.ownPause(id, seen, now), s.WholePause(now))
 }
 
 // rememberPause returns an object's own pause, and stores it so that it outlasts its annotation.
@@ -41,6 +40,7 @@ func (s *Set) rememberPause(id object.ID, seen *live.Sighting, now time.Time) de
 		pause = decide.OwnPause(seen, record.Pause, now, s.Settings.MaxPause) // The watch may have come between.
 		record.Pause = pause.Record
 	})
+	s.notePause(id, pause, seen, now)
 	s.saveSoon(!pause.Until.Equal(known.PausedUntil))
 	return pause
 }
@@ -51,8 +51,7 @@ func (st *Step) pauses(now time.Time) (own, whole decide.Pause) {
 		return own, whole
 	}
 	own = st.set.rememberPause(st.manifest.ID, st.seen, now)
-	whole, _ = st.set.setPause(now)
-	return own, whole
+	return own, st.set.WholePause(now)
 }
 
 // IsPaused reports whether a pause covers the object now.

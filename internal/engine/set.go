@@ -138,6 +138,16 @@ func (s *Set) AsOwn(seen *live.Sighting) *live.Sighting {
 	return seen
 }
 
+// Watched returns an object as the watch cache has it, and whether a watch covers it.
+func (s *Set) Watched(manifest *object.Manifest) (seen *live.Sighting, watched bool) {
+	resource, err := s.Cluster.Resource(manifest.GVK())
+	if s.Daemon == nil || err != nil {
+		return nil, false
+	}
+	seen, watched = s.Daemon.Watcher().Lookup(resource, manifest.ID)
+	return s.AsOwn(seen), watched
+}
+
 // Record returns an object's record, which is empty if there is none.
 func (s *Set) Record(id object.ID) inventory.Record {
 	record, _ := s.Inventory.Get(id)

@@ -42,6 +42,12 @@ func (s *Set) setPause(now time.Time) (decide.Pause, *live.Sighting) {
 	return decide.SetPause(known.seen, known.before, s.Inventory.GrantedPause(), now, s.Settings.MaxPause), known.seen
 }
 
+// WholePause returns the pause of the whole set.
+func (s *Set) WholePause(now time.Time) decide.Pause {
+	pause, _ := s.setPause(now)
+	return pause
+}
+
 // TendPause keeps the annotation that pauses the whole set up to date. It returns what there is to say about it,
 // and when it ends.
 func (s *Set) TendPause(ctx context.Context) (notice string, until time.Time) {
@@ -56,6 +62,7 @@ func (s *Set) TendPause(ctx context.Context) (notice string, until time.Time) {
 	if pause.Active() && pause.Edit == nil && seen.PauseSetBy != object.PauseManager { // What trueup has written out shows its grant.
 		s.Inventory.GrantPause(pause.Until)
 	}
+	s.notePause(object.ID{}, pause, seen, time.Now())
 	notices := []string{pause.Fault}
 	if pause.Active() {
 		notices = append(notices, pause.String(), s.keepSetPause(ctx, pause))

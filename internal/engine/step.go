@@ -179,14 +179,7 @@ func (st *Step) LookUp() bool {
 	return watched
 }
 
-func (st *Step) watched() (seen *live.Sighting, watched bool) {
-	resource, err := st.set.Cluster.Resource(st.manifest.GVK())
-	if st.set.Daemon == nil || err != nil {
-		return nil, false
-	}
-	seen, watched = st.set.Daemon.Watcher().Lookup(resource, st.manifest.ID)
-	return st.set.AsOwn(seen), watched
-}
+func (st *Step) watched() (seen *live.Sighting, watched bool) { return st.set.Watched(st.manifest) }
 
 // Reread gets the object as it is now.
 func (st *Step) Reread(ctx context.Context) error {

@@ -20,6 +20,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/redact"
 	"github.com/trueup-gitops/trueup/internal/render"
 	"github.com/trueup-gitops/trueup/internal/secrecy"
 	"github.com/trueup-gitops/trueup/internal/sops"
@@ -50,6 +51,7 @@ type marks struct {
 func (b *build) run(ctx context.Context, k *Kustomization, in Inputs, root string, allowRemoteBases bool) error {
 	options := render.Options{Files: os.DirFS(root), Path: k.path(), AllowRemoteBases: allowRemoteBases}
 	options.Keys.PassOver = k.Spec.Decryption == nil || b.proposed != nil
+	options.Keys.Services = in.services
 	for name, key := range in.ageKeys {
 		if err := options.Keys.Add([]byte(key)); err != nil {
 			return fmt.Errorf("%s in the decryption Secret: %w", name, err)
@@ -76,7 +78,7 @@ func (b *build) run(ctx context.Context, k *Kustomization, in Inputs, root strin
 		}
 		id := idOf(res)
 		if err != nil {
-			return fmt.Errorf("%s: %s", id, built.Redact(err.Error()))
+			return fmt.Errorf("%s: %w", id, redact.Reworded(err, built.Redact(err.Error())))
 		}
 		if b.proposed != nil && found.sensitive && !built.Sensitive(id.Kind) {
 			b.proposed.Public[id] = variables.public(ctx, found.written)

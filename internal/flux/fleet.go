@@ -25,11 +25,10 @@ type Config struct {
 	Selector              string
 	OverrideManagers      []string
 	DefaultServiceAccount string
-	// AgeKeyFile has the keys that Flux gets from its --sops-age-secret.
-	AgeKeyFile       string
-	AllowRemoteBases bool
-	MaxSize          int64
-	ScratchDir       string
+	Keys                  Keys
+	AllowRemoteBases      bool
+	MaxSize               int64
+	ScratchDir            string
 	// GuardsHelm is set if the process is told which HelmReleases to guard.
 	GuardsHelm bool
 	// Namespace is for objects that name none.

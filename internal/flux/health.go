@@ -37,6 +37,9 @@ func (k *Kustomization) checking() *healthCheck {
 	return nil
 }
 
+// IsChecking reports whether Flux has applied its latest spec, and waits for the objects to become ready.
+func (k *Kustomization) IsChecking() bool { return k.checking() != nil }
+
 // anyCheck returns the health check that is running, or nil. It does not go by the Healthy condition, which stays
 // Unknown when a check is cancelled, and all through the next apply.
 func (k *Kustomization) anyCheck() *healthCheck {

@@ -16,12 +16,14 @@ import (
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/ownership"
 	"github.com/trueup-gitops/trueup/internal/redact"
+	"github.com/trueup-gitops/trueup/internal/sops"
 )
 
 // Inputs is what Flux reads from the cluster to build.
 type Inputs struct {
-	vars    map[string]string
-	ageKeys map[string]string
+	vars     map[string]string
+	ageKeys  map[string]string
+	services *sops.Services
 	// secretVars are the variables whose values came from a Secret.
 	secretVars map[string]bool
 	secrets    redact.Secrets
@@ -46,8 +48,17 @@ func readerOf(client *cluster.Client) gotk.Reader {
 	}
 }
 
-// ReadKeys adds the age keys. ageKeyFile has those that Flux gets from its --sops-age-secret.
-func (in *Inputs) ReadKeys(ctx context.Context, k *Kustomization, read gotk.Reader, ageKeyFile string) error {
+// Keys are trueup's own. AgeFile has those that Flux gets from its --sops-age-secret, and Services stand in for its cloud identity.
+type Keys struct {
+	AgeFile  string
+	Services *sops.Services
+}
+
+// ReadKeys adds the keys, if the Kustomization decrypts.
+func (in *Inputs) ReadKeys(ctx context.Context, k *Kustomization, read gotk.Reader, own Keys) error {
+	if k.Spec.Decryption != nil {
+		in.services = own.Services
+	}
 	switch decryption := k.Spec.Decryption; {
 	case decryption != nil && decryption.SecretRef != nil:
 		u, _, err := read.Required(ctx, object.ID{Kind: object.Secret.Kind, Namespace: k.Namespace, Name: decryption.SecretRef.Name})
@@ -57,7 +68,7 @@ func (in *Inputs) ReadKeys(ctx context.Context, k *Kustomization, read gotk.Read
 		in.ageKeys = gotk.Entries(u)
 		maps.DeleteFunc(in.ageKeys, func(name, _ string) bool { return !strings.HasSuffix(name, ".agekey") })
 	case decryption != nil:
-		return in.ReadKeyFile(ageKeyFile)
+		return in.ReadKeyFile(own.AgeFile)
 	}
 	return nil
 }

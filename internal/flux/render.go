@@ -9,6 +9,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/gotk"
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/sops"
 )
 
 // Render is a Kustomization's desired state. It is immutable.
@@ -47,7 +48,7 @@ func (r *Render) Ignored(manifest *object.Manifest) []string { return r.ignores.
 // Exemption is always "", as spec.ignore has no way to name a whole object.
 func (r *Render) Exemption(*object.Manifest) string { return "" }
 
-// A build that fetches remote bases may fail by chance, and is tried again this often.
+// A build that fetches remote bases or asks a key service may fail by chance, and is tried again this often.
 const firstRetry, lastRetry = 2 * time.Second, 5 * time.Minute
 
 // renderer renders one Kustomization, once for each change of its inputs.
@@ -145,7 +146,7 @@ func (r *renderer) rebuild(ctx context.Context, k *Kustomization) error {
 	}
 	var in Inputs
 	read := readerOf(r.fleet.Cluster)
-	if err := cmp.Or(in.ReadKeys(ctx, k, read, r.fleet.AgeKeyFile), in.ReadVariables(ctx, k, read, nil)); err != nil {
+	if err := cmp.Or(in.ReadKeys(ctx, k, read, r.fleet.Keys), in.ReadVariables(ctx, k, read, nil)); err != nil {
 		return err
 	}
 	r.variablesWritten = in.written
@@ -174,7 +175,7 @@ func (r *renderer) hasBuiltLastRun(k *Kustomization) bool {
 }
 
 func (r *renderer) scheduleRetry() {
-	if r.built.err == nil || !r.fleet.AllowRemoteBases {
+	if r.built.err == nil || (!r.fleet.AllowRemoteBases && !errors.Is(r.built.err, sops.ErrService)) {
 		r.retryAt = time.Time{}
 		r.retryDelay = 0
 		return

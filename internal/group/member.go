@@ -91,6 +91,9 @@ func (m *member) Current(ctx context.Context) (offer owner.Offer, err error) {
 	if offer.Snapshot != nil {
 		listed := *offer.Snapshot
 		listed.Recipe.Set, listed.Recipe.Listing = m.slot.name, m.entry.listing
+		if listed.Origin.Commit == "" && m.hasNewEntry() { // A chart has no commit, but whoever has changed its entry has.
+			listed.Authorship = m.entry.listedBy
+		}
 		offer.Snapshot = &listed
 	}
 	m.offered = offer.Snapshot
@@ -99,6 +102,13 @@ func (m *member) Current(ctx context.Context) (offer owner.Offer, err error) {
 		offer.Warnings = append(offer.Warnings, m.warning)
 	}
 	return offer, nil
+}
+
+// hasNewEntry reports whether the set's keys or values are others than those that it was last deployed with.
+func (m *member) hasNewEntry() bool {
+	m.group.mu.Lock()
+	defer m.group.mu.Unlock()
+	return m.group.onRecord(m.slot.key).Entry != m.entry.digest
 }
 
 // Revisit implements owner.Deployer. The entry and its values files may have changed since the revision was rendered.

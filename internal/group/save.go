@@ -15,6 +15,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/group/record"
+	"github.com/trueup-gitops/trueup/internal/owner"
 	"github.com/trueup-gitops/trueup/internal/redact"
 )
 
@@ -22,7 +23,7 @@ import (
 const saveDelay = 500 * time.Millisecond
 
 // maxWaiting bounds the words on why a set is not current.
-const maxWaiting = 200
+const maxWaiting = 400
 
 // onRecord returns what is known of a set, even if that has yet to be stored. The caller holds mu.
 func (g *Group) onRecord(key string) record.Set {
@@ -30,6 +31,19 @@ func (g *Group) onRecord(key string) record.Set {
 		return *set
 	}
 	return g.stored.Sets[key]
+}
+
+// Standing returns what the record says, or is about to say, of one of the group's sets.
+func (g *Group) Standing(set owner.Set) (standing record.Set) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch set := set.(type) {
+	case *member:
+		standing = set.standing(nil)
+	case *leaver:
+		standing = g.onRecord(set.slot.key)
+	}
+	return standing
 }
 
 // takeRecord is called with mu held.
@@ -220,7 +234,7 @@ func (m *member) standing(broken []string) record.Set {
 	set.Ready = isNeeded && m.counts() && m.outcome.Unready == ""
 	set.Pinned = m.outcome.Pinned
 	set.Tidy = m.isCurrent() && m.outcome.Tidy
-	set.Waiting, set.Broken = "", ""
+	set.Waiting, set.Failed, set.BlockedBy, set.Broken = "", false, "", ""
 	if m.isBroken() {
 		set.Broken = m.outlook.mark(s.name)
 	}
@@ -228,9 +242,11 @@ func (m *member) standing(broken []string) record.Set {
 	case m.isCurrent():
 		set.Current, set.Entry, set.Files = g.view.commit, m.outlook.entry, m.outlook.files
 	case m.outcome.Fault != "":
-		set.Waiting = "it has failed (" + redact.Shorten(m.outcome.Fault, maxWaiting) + "); the log has the whole error"
+		set.Waiting = "it has failed: " + redact.Abridge(m.outcome.Fault, maxWaiting)
+		set.Failed = true
 	case m.blockedBy != "" || errors.Is(m.outlook.fault, errFetching):
 		set.Waiting = redact.Shorten("it waits for "+m.outcome.Waiting, maxWaiting)
+		set.BlockedBy = m.blockedBy
 	}
 	if set.Tidy {
 		set.Despite = broken

@@ -49,6 +49,8 @@ type entry struct {
 	digest string
 	// listing is the revision of the source that has the sets file, as it can be fetched again.
 	listing string
+	// listedBy is the authorship of that revision.
+	listedBy object.Authorship
 }
 
 type valuesFile struct {
@@ -106,6 +108,7 @@ func (g *Group) newView(at *revision, file []byte, previous *view, onRecord map[
 		if err != nil {
 			return nil, err
 		}
+		e.listedBy = at.files.Authorship
 		e.listing = inventory.Fetchable(at.name, at.commit)
 		v.entries = append(v.entries, e)
 		if listed.Fault == nil {

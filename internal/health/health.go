@@ -2,6 +2,11 @@
 // success too early or wait for ever. A custom resource follows a rule, or else the conventions. It does no I/O.
 package health
 
+import "time"
+
+// FirstStatusTime is how long the controller of a new object gets to show that it has seen it.
+const FirstStatusTime = 5 * time.Second
+
 // State is how an object fares.
 type State int
 

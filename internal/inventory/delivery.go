@@ -29,6 +29,7 @@ type Delivery struct {
 type Held struct {
 	object.ID
 	Reason string `json:"reason"`
+	Rank
 }
 
 // Lags reports whether some object has yet to get the revision in force.

@@ -36,6 +36,9 @@ type contents struct {
 type account struct {
 	Delivery Delivery `json:"-"`
 	History  []Deploy `json:"history,omitempty"`
+	// Edits and Pauses have limits of their own, so that a fight cannot push a deploy out.
+	Edits  []Edit      `json:"edits,omitempty"`
+	Pauses []PauseSpan `json:"pauses,omitempty"`
 	// HealthRules are those of the user that cover some object, so that status judges as the run did.
 	HealthRules []health.Spec `json:"healthRules,omitempty"`
 	// PausedUntil is the end of the whole set's pause, once a run has granted it.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -18,10 +17,13 @@ const keptDeploys = 30
 // Deploy is one revision's rollout, which may have taken several passes.
 type Deploy struct {
 	Revision string `json:"revision"`
+	object.Authorship
 	// Time is when it first wrote an object.
 	Time time.Time `json:"time"`
 	// Result is how its last pass ended.
 	Result Outcome `json:"result"`
+	// Failure says why it has Failed, without values.
+	Failure string `json:"failure,omitempty"`
 	// Health is "" unless some run has seen how the set fared while this was its last deploy.
 	Health Readiness `json:"health,omitempty"`
 	// Objects counts its writes, by action.
@@ -150,13 +152,13 @@ func (inv *Inventory) NoteDeploy(pass Deploy) (deploy Deploy, news bool) {
 	case last.Rendering.Recipe.Digest == pass.Rendering.Recipe.Digest && pass.Rendering.Recipe.Listing != "":
 		return pass, false // One commit must not cost a write for each set of a sets file.
 	case last.Rendering.Recipe.Digest == pass.Rendering.Recipe.Digest:
-		history[len(history)-1].Alike = slices.Concat(last.Alike[max(0, len(last.Alike)-keptAlike+1):], []string{pass.Rendering.mark()})
+		history[len(history)-1].Alike = lastOf(append(slices.Clip(last.Alike), pass.Rendering.mark()), keptAlike)
 	case last.Result == Complete && last.Rendering == Rendering{}: // An earlier release has deployed just this.
 		history[len(history)-1].Rendering = pass.Rendering
 	default:
 		history = append(history, pass)
 	}
-	inv.current.History = latestOf(history)
+	inv.current.History = lastOf(history, keptDeploys)
 	return deploy, news
 }
 
@@ -170,6 +172,7 @@ func (d Deploy) continued(pass Deploy) Deploy {
 		return d
 	}
 	d.Result = pass.Result
+	d.Failure = pass.Failure
 	d.Rendering = pass.Rendering
 	d.Changes = MostTelling(slices.Concat(d.Changes, pass.Changes))
 	objects := map[string]int{}
@@ -183,24 +186,13 @@ func (d Deploy) continued(pass Deploy) Deploy {
 	return d
 }
 
-func latestOf(history []Deploy) []Deploy { return history[max(0, len(history)-keptDeploys):] }
+func lastOf[T any](log []T, count int) []T { return log[max(0, len(log)-count):] }
 
-// mergeHistory has the deploys of both runs. Of one that both have, it takes the side that changed it.
 func mergeHistory(base, ours, theirs []Deploy) []Deploy {
-	merged := slices.Clone(theirs)
-	for _, our := range ours {
-		same := func(other Deploy) bool {
-			contents := []string{our.Rendering.Content, other.Rendering.Content}
-			return other.Revision == our.Revision && other.Time.Equal(our.Time) && (contents[0] == contents[1] || slices.Contains(contents, ""))
-		}
-		was, at := slices.IndexFunc(base, same), slices.IndexFunc(merged, same)
-		switch {
-		case was < 0 && at < 0:
-			merged = append(merged, our)
-		case at >= 0 && was >= 0 && !reflect.DeepEqual(base[was], our):
-			merged[at] = our
-		}
-	}
+	merged := mergeLog(base, ours, theirs, func(a, b Deploy) bool {
+		contents := []string{a.Rendering.Content, b.Rendering.Content}
+		return a.Revision == b.Revision && a.Time.Unix() == b.Time.Unix() && (contents[0] == contents[1] || slices.Contains(contents, ""))
+	})
 	slices.SortStableFunc(merged, func(a, b Deploy) int { return a.Time.Compare(b.Time) })
-	return latestOf(merged)
+	return lastOf(merged, keptDeploys)
 }

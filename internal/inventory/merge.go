@@ -3,6 +3,7 @@ package inventory
 import (
 	"maps"
 	"reflect"
+	"slices"
 
 	"github.com/trueup-gitops/trueup/internal/object"
 )
@@ -18,6 +19,8 @@ func merge(base, ours, theirs contents, modified map[object.ID]struct{}) content
 	merged.account = account{
 		Delivery:    mergeDelivery(base.Delivery, ours.Delivery, theirs.Delivery, overtaken),
 		History:     mergeHistory(base.History, ours.History, theirs.History),
+		Edits:       mergeEdits(base.Edits, ours.Edits, theirs.Edits),
+		Pauses:      mergePauses(base.Pauses, ours.Pauses, theirs.Pauses),
 		HealthRules: pick(base.HealthRules, ours.HealthRules, theirs.HealthRules),
 		PausedUntil: pick(base.PausedUntil, ours.PausedUntil, theirs.PausedUntil),
 	}
@@ -63,6 +66,22 @@ func mergeRecord(base, ours, theirs Record, overtaken bool) Record {
 		merged.DriftedSince = ours.DriftedSince
 	default:
 		merged.DriftedSince = theirs.DriftedSince
+	}
+	return merged
+}
+
+// mergeLog has the entries of both runs, in no order. Of one that both have, it takes the side that changed it.
+func mergeLog[T any](base, ours, theirs []T, same func(a, b T) bool) []T {
+	merged := slices.Clone(theirs)
+	for _, our := range ours {
+		isOur := func(other T) bool { return same(our, other) }
+		was, at := slices.IndexFunc(base, isOur), slices.IndexFunc(merged, isOur)
+		switch {
+		case was < 0 && at < 0:
+			merged = append(merged, our)
+		case at >= 0 && was >= 0 && !reflect.DeepEqual(base[was], our):
+			merged[at] = our
+		}
 	}
 	return merged
 }

@@ -85,14 +85,15 @@ func (o Origin) String() string {
 // Replaces reports whether o is another source, path or release than the recorded one, if there is one.
 func (o Origin) Replaces(recorded Origin) bool {
 	renamed := o.ReleaseName != recorded.ReleaseName && o.ReleaseName != "" && recorded.ReleaseName != ""
-	return recorded.Path != "" && (o.Path != recorded.Path || repository(o.Source) != repository(recorded.Source) || renamed)
+	return recorded.Path != "" && (o.Path != recorded.Path || !SameRepository(o.Source, recorded.Source) || renamed)
 }
 
 var spelling = regexp.MustCompile(`^[a-z+]+://|(\.git)?/*$`)
 
-// repository leaves out what differs between two ways to write one address.
-func repository(source string) string {
-	return strings.ReplaceAll(spelling.ReplaceAllString(source, ""), ":", "/")
+// SameRepository leaves out what differs between two ways to write one address. Neither has credentials.
+func SameRepository(a, b string) bool {
+	plain := func(source string) string { return strings.ReplaceAll(spelling.ReplaceAllString(source, ""), ":", "/") }
+	return plain(a) == plain(b)
 }
 
 // Superseded returns the error of a run that finds another revision in force than its own.

@@ -216,6 +216,6 @@ func (d *Draft) SetPin(pin Pin, changes ...PinChange) {
 		return
 	}
 	log := slices.Concat(d.pinning.PinChanges, changes)
-	d.pinning = pinning{Pin: pin, PinChanges: log[max(0, len(log)-keptPinChanges):]}
+	d.pinning = pinning{Pin: pin, PinChanges: lastOf(log, keptPinChanges)}
 	d.StoreNow()
 }

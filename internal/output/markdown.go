@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/trueup-gitops/trueup/internal/redact"
+	"github.com/trueup-gitops/trueup/internal/status"
 	"github.com/trueup-gitops/trueup/reconcile"
 )
 
@@ -77,7 +78,7 @@ func markdown(reports []reconcile.Report) string {
 
 // heading names the commit and the chart's versions, which tell a reviewer more than a digest.
 func heading(report reconcile.Report) string {
-	revision := shortRevision(report.Revision)
+	revision := status.ShortRevisions(report.Revision)
 	switch {
 	case report.Commit != "":
 		revision = report.Commit[:min(len(report.Commit), 7)]

@@ -7,6 +7,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/pin"
+	"github.com/trueup-gitops/trueup/internal/status"
 )
 
 // PrintPins writes what rollback, freeze or resume has done. The command's error has the sets that were left as they were.
@@ -16,7 +17,7 @@ func (p Printer) PrintPins(report pin.Report) error {
 		if set.Error != "" {
 			continue
 		}
-		lines = append(lines, newLine(plain, "%s/%s: %s", set.Namespace, set.Name, shortRevision(set.Result)))
+		lines = append(lines, newLine(plain, "%s/%s: %s", set.Namespace, set.Name, status.ShortRevisions(set.Result)))
 		for _, change := range set.Changes {
 			lines = append(lines, changeLine(change))
 		}
@@ -24,7 +25,7 @@ func (p Printer) PrintPins(report pin.Report) error {
 			lines = append(lines, newLine(faint, "  and others that the history does not name"))
 		}
 		for _, warning := range set.Warnings {
-			lines = append(lines, newLine(changed, "warning: %s", shortRevision(warning)))
+			lines = append(lines, newLine(changed, "warning: %s", status.ShortRevisions(warning)))
 		}
 	}
 	switch {

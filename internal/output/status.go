@@ -3,7 +3,6 @@ package output
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -13,12 +12,16 @@ import (
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/page"
 	"github.com/trueup-gitops/trueup/internal/redact"
 	"github.com/trueup-gitops/trueup/internal/status"
 )
 
 // PrintStatus writes how the sets stand. detailed adds each one's objects and deploys.
 func (p Printer) PrintStatus(report status.Report, detailed bool) error {
+	if p.Format == "html" {
+		return page.WriteFile(p.Out, report)
+	}
 	now := report.Time
 	rows := [][]string{{"NAMESPACE", "NAME", "SOURCE", "REVISION", "DEPLOYED", "READY", "DRIFTED", "RECORDED", "PAUSED"}}
 	for _, set := range report.Sets {
@@ -77,19 +80,19 @@ func pinLines(set status.Set) []line {
 	case pin == nil:
 		return nil
 	case pin.Failure != "":
-		return []line{newLine(faulty, "%s/%s: to be %s, which has failed: %s", set.Namespace, set.Name, shortRevision(pin.Text), pin.Failure)}
+		return []line{newLine(faulty, "%s/%s: to be %s, which has failed: %s", set.Namespace, set.Name, status.ShortRevisions(pin.Text), pin.Failure)}
 	case pin.Pending:
-		return []line{newLine(changed, "%s/%s: to be %s; its daemon or the next run deploys that", set.Namespace, set.Name, shortRevision(pin.Text))}
+		return []line{newLine(changed, "%s/%s: to be %s; its daemon or the next run deploys that", set.Namespace, set.Name, status.ShortRevisions(pin.Text))}
 	default:
-		return []line{newLine(changed, "%s/%s: %s", set.Namespace, set.Name, shortRevision(pin.Text))}
+		return []line{newLine(changed, "%s/%s: %s", set.Namespace, set.Name, status.ShortRevisions(pin.Text))}
 	}
 }
 
 func waitingLine(set status.Set, now time.Time) line {
 	w := set.Waiting
-	text := fmt.Sprintf("%s/%s: %s came %s, and waits: %s", set.Namespace, set.Name, revisionName(w.Revision, w.Commit), age(w.Since, now), w.Reason)
+	text := fmt.Sprintf("%s/%s: %s came %s, and waits: %s", set.Namespace, set.Name, status.RevisionName(w.Revision, w.Commit), age(w.Since, now), w.Reason)
 	if w.Since.IsZero() {
-		text = fmt.Sprintf("%s/%s: not at %s: %s", set.Namespace, set.Name, revisionName(w.Revision, w.Commit), w.Reason)
+		text = fmt.Sprintf("%s/%s: not at %s: %s", set.Namespace, set.Name, status.RevisionName(w.Revision, w.Commit), w.Reason)
 	}
 	if w.Objects > 1 {
 		text += fmt.Sprintf("; %d objects are held back", w.Objects)
@@ -128,7 +131,7 @@ func guardedLines(sets []status.Guarded, now time.Time) []line {
 	var attention []line
 	for _, set := range sets {
 		rows = append(rows, []string{
-			set.Name, shortRevision(set.Revision), fmt.Sprint(set.Objects), fmt.Sprint(set.Drifted), fmt.Sprint(set.Paused),
+			set.Name, status.ShortRevisions(set.Revision), fmt.Sprint(set.Objects), fmt.Sprint(set.Drifted), fmt.Sprint(set.Paused),
 			age(set.Recorded, now), stateOf(set),
 		})
 		for _, name := range set.FixMerged {
@@ -182,17 +185,9 @@ func table(rows [][]string) (lines []line) {
 }
 
 func setRow(set status.Set, now time.Time) []string {
-	source := set.Source
-	if set.Path != "" && set.Path != "." {
-		source += "//" + set.Path
-	}
-	revision := revisionName(set.Revision, set.Commit)
-	// A set of a group is at a later commit than the last that changed it.
-	if len(set.Commit) > 7 && len(set.Current) == len(set.Commit) && !set.OwnSource {
-		revision = strings.TrimSuffix(revision, set.Commit[:7]) + set.Current[:7]
-	}
+	revision := set.RevisionName()
 	if w := set.Waiting; w != nil && w.Revision != set.Revision {
-		revision += " (" + revisionName(w.Revision, w.Commit) + " waits)"
+		revision += " (" + status.RevisionName(w.Revision, w.Commit) + " waits)"
 	} else if w != nil || set.Unfinished {
 		revision += " (unfinished)"
 	}
@@ -213,22 +208,10 @@ func setRow(set status.Set, now time.Time) []string {
 		pauses = append(pauses, pausedName(pause)+" "+until(pause, now))
 	}
 	return []string{
-		set.Namespace, set.Name, source, revision, deployed,
+		set.Namespace, set.Name, set.Location(), revision, deployed,
 		ready, drifted, age(set.Recorded, now), object.Few(pauses),
 	}
 }
-
-// revisionName prefers the commit of a checkout, whose own digest tells nobody anything.
-func revisionName(revision, commit string) string {
-	if strings.HasPrefix(revision, "sha256:") && commit != "" {
-		revision = "sha1:" + commit
-	}
-	return shortRevision(revision)
-}
-
-var longDigest = regexp.MustCompile(`sha\d+:([0-9a-f]{7})[0-9a-f]+\b`)
-
-func shortRevision(revision string) string { return longDigest.ReplaceAllString(revision, "$1") }
 
 func age(then, now time.Time) string {
 	if then.IsZero() {
@@ -284,7 +267,7 @@ func setDetails(set status.Set, now time.Time) []line {
 	rows := [][]string{{"DEPLOYED", "REVISION", "RESULT", "OBJECTS", "HEALTH"}}
 	for _, deploy := range set.Deploys[:min(len(set.Deploys), shownDeploys)] {
 		readiness := cmp.Or(string(deploy.Health), "unknown")
-		rows = append(rows, []string{age(deploy.Time, now), shortRevision(deploy.Revision), string(deploy.Result), deploy.Summary(), readiness})
+		rows = append(rows, []string{age(deploy.Time, now), status.ShortRevisions(deploy.Revision), string(deploy.Result), deploy.Summary(), readiness})
 	}
 	if len(set.Deploys) > 0 {
 		lines = append(append(lines, line{}), table(rows)...)

@@ -1,6 +1,7 @@
 package pass
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -26,13 +27,13 @@ func (p *pass) noteDelivery(waitsFor string) {
 	}
 	var held []inventory.Held
 	hold := func(id object.ID, reason string) {
-		held = append(held, inventory.Held{ID: id, Reason: redact.Shorten(reason, maxHeldReason)})
+		held = append(held, inventory.Held{ID: id, Reason: redact.Shorten(reason, maxHeldReason), Rank: p.revision.Order.RankOf(id)})
 	}
 	for _, it := range list.Where(p.items, func(it *item) bool { return it.IsDeployment() && !it.isHook }) {
 		switch task := p.board.Task(it.id); {
 		case task.State == rollout.Paused && it.Seen() != nil && len(it.Entry().Fields) == 0: // It has the revision's values.
 		case task.State == rollout.Withheld, task.State == rollout.Paused, task.State == rollout.Failed:
-			hold(it.id, it.Entry().Reason)
+			hold(it.id, cmp.Or(it.Entry().Shareable, it.Entry().Reason))
 		case task.IsPending() && task.HasWork():
 			hold(it.id, waitsFor)
 		}
@@ -58,7 +59,8 @@ func (p *pass) noteDeploy(ctx context.Context) *inventory.Deploy {
 		return nil
 	}
 	deploy := inventory.Deploy{Revision: p.snap.Revision, Result: inventory.Complete, Objects: map[string]int{}}
-	deploy.Time = time.Now().UTC().Truncate(time.Second)
+	deploy.Time = time.Now().UTC().Truncate(time.Millisecond)
+	deploy.Authorship = p.snap.Authorship
 	deploy.Rendering = p.snap.Rendering()
 	deploy.Restored = p.pinned.Rollback.IsSet()
 	counts := map[report.Action]int{}
@@ -86,6 +88,7 @@ func (p *pass) noteDeploy(ctx context.Context) *inventory.Deploy {
 	switch {
 	case counts[report.Failed] > 0 || (p.board.GateFailed() && p.board.RollsOut()):
 		deploy.Result = inventory.Failed
+		deploy.Failure = p.firstFailure()
 	case counts[report.Paused] > 0 || p.board.Progress().Status != rollout.Complete:
 		deploy.Result = inventory.Waiting
 	}
@@ -106,6 +109,20 @@ func (p *pass) noteDeploy(ctx context.Context) *inventory.Deploy {
 		return nil
 	}
 	return &deploy
+}
+
+// firstFailure says why the pass has failed, without values.
+func (p *pass) firstFailure() string {
+	for _, it := range list.Where(p.items, func(it *item) bool { return it.Action() == report.Failed }) {
+		return it.id.String() + ": " + it.Entry().Shareable
+	}
+	for _, entry := range list.Where(p.pruned, func(entry report.Entry) bool { return entry.Action == report.Failed }) {
+		return entry.String() + ": " + report.Shareable(entry.Reason, nil)
+	}
+	for _, message := range p.unready {
+		return report.Shareable(message, nil)
+	}
+	return ""
 }
 
 // unreadyHealth leaves out hooks, and objects that do not exist.

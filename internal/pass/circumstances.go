@@ -11,15 +11,12 @@ import (
 	"github.com/trueup-gitops/trueup/internal/report"
 )
 
-// firstStatusTime is how long the controller of a new object gets to show that it has seen it.
-const firstStatusTime = 5 * time.Second
-
 // circumstances are what an object's health depends on besides the object itself.
 type circumstances struct {
 	mu sync.Mutex
 	// classes has each StorageClass that was looked up.
 	classes map[string]health.Binding
-	// young has the objects that this process has just created, each with the end of its firstStatusTime.
+	// young has the objects that this process has just created, each with the end of its FirstStatusTime.
 	// The clock is this process's, as the server's may differ by more than that time.
 	young map[object.ID]time.Time
 }
@@ -50,7 +47,7 @@ func (c *circumstances) forgetClasses() {
 	maps.DeleteFunc(c.classes, func(_ string, binding health.Binding) bool { return binding != health.BindsForAPod })
 }
 
-// noteCreations starts the firstStatusTime of those items that have just been created.
+// noteCreations starts the FirstStatusTime of those items that have just been created.
 func (c *circumstances) noteCreations(items []*item) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -59,7 +56,7 @@ func (c *circumstances) noteCreations(items []*item) {
 	for _, it := range items {
 		isNew := it.Action() == report.Created || it.Action() == report.Recreated
 		if isNew && it.Seen() != nil && it.Seen().Health.Untouched {
-			c.young[it.id] = now.Add(firstStatusTime)
+			c.young[it.id] = now.Add(health.FirstStatusTime)
 		}
 	}
 }
@@ -82,7 +79,7 @@ func (c *circumstances) now(id object.ID, h health.Health) health.Health {
 	return h
 }
 
-// grownUpAt returns when the last firstStatusTime ends.
+// grownUpAt returns when the last FirstStatusTime ends.
 func (c *circumstances) grownUpAt() (last time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

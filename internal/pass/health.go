@@ -127,6 +127,17 @@ func (r *Runner) Health() []report.Entry {
 	return entries
 }
 
+// HealthOf returns an object's health, whose Reason is masked, and has the cause once that has been looked for.
+func (r *Runner) HealthOf(manifest *object.Manifest) health.Health {
+	r.health.mu.Lock()
+	entry := r.health.ledger.Get(manifest.ID)
+	r.health.mu.Unlock()
+	if entry.IsUnready() {
+		entry.Reason = cmp.Or(entry.Told, reasonOf(r.set.Target(), manifest, entry.Health))
+	}
+	return entry.Health
+}
+
 // Ailing returns the objects that the team has been told of, and that have not recovered, each with its cause.
 func (r *Runner) Ailing() []report.Entry {
 	r.health.mu.Lock()

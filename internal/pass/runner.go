@@ -12,6 +12,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/cascade"
 	"github.com/trueup-gitops/trueup/internal/decide"
+	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/engine"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/owner"
@@ -46,6 +47,8 @@ type Runner struct {
 	// checkedStale is the rendering for which the objects that await --prune were last looked for.
 	checkedStale inventory.Identity
 	blockers     *cascade.Blockers
+	// observed is what Flux or Helm was last seen to have deployed.
+	observed *desired.Snapshot
 }
 
 // NewRunner makes no request.
@@ -114,6 +117,7 @@ func (r *Runner) Pass(ctx context.Context, request Request) (result Result) {
 		return result // What a shutdown interrupts is no fault.
 	}
 	r.logged = result.Report.LogProblems(s.Log, r.logged)
+	r.noteOwnersDeploy()
 	r.announcePinsEnd()
 	r.announce(result)
 	if s.Sibling != nil {

@@ -74,7 +74,7 @@ func (p *pass) outcome(ctx context.Context) owner.Outcome {
 func (r *Runner) tellGroup(result Result) {
 	outcome := result.outcome
 	outcome.Waiting = result.Report.Waiting
-	outcome.Fault, _ = failureOf(result)
+	outcome.Fault = object.Few(result.Report.Causes())
 	r.health.mu.Lock() // So that no older word of its health comes after this.
 	defer r.health.mu.Unlock()
 	if r.set.Daemon != nil && (outcome.Deployed || outcome.Pinned) {

@@ -29,7 +29,8 @@ func find(ctx context.Context, client *cluster.Client, request Request) (found [
 	case err != nil:
 		return nil, fmt.Errorf("cannot list the inventories, which are Secrets; with rights in one namespace only, name it with -n: %w", err)
 	case len(request.Names) == 0 && len(all) == 0:
-		return nil, errors.New("no set that trueup deploys was found; what Flux deploys is held back with flux suspend, and let go with flux resume")
+		return nil, errors.New("no set that trueup deploys was found; what Flux deploys is held back with flux suspend and let go with flux resume, " +
+			"and a release of the Helm CLI changes only when somebody runs Helm")
 	case len(request.Names) == 0:
 		found = all
 	}

@@ -62,7 +62,7 @@ func (r Request) choose(history []inventory.Deploy, inForce inventory.Revisions)
 	}
 	switch {
 	case at < 0:
-		return 0, fmt.Errorf("--to %s is no deploy in the set's history; trueup status NAME lists the last ones", r.To)
+		return 0, fmt.Errorf("--to %s is no deploy in the set's history; trueup history NAME lists them", r.To)
 	case history[at].Rendering.Recipe.Digest == "":
 		return 0, fmt.Errorf("an earlier release of trueup has deployed %s, and kept no digest to check it by; revert to it in the source", r.To)
 	case !decide.RollsBack(history[at], inForce):

@@ -95,7 +95,7 @@ func (p *preview) rebuildFormer(ctx context.Context, name string) (changed bool)
 }
 
 func (p *preview) buildFormer(ctx context.Context, k *flux.Kustomization, in flux.Inputs) func(object.ID) secrecy.Partial {
-	_ = in.ReadKeys(ctx, k, p.before, p.AgeKeyFile) // What stays encrypted is sensitive all the same.
+	_ = in.ReadKeys(ctx, k, p.before, p.Keys) // What stays encrypted is sensitive all the same.
 	from, err := p.folders.deployed(ctx, k.SourceID())
 	if err != nil || from.revision == "" || !strings.HasSuffix(k.Status.LastAppliedRevision, from.revision[strings.LastIndex(from.revision, "@")+1:]) {
 		return hidesAll

@@ -51,8 +51,8 @@ func (k *kustomization) read(ctx context.Context) error {
 	k.set.source = k.will.SourceID()
 	k.set.takesFrom = k.will.VariablesFrom()
 	// Without its keys all but the encrypted objects can still be built.
-	if k.in.ReadKeys(ctx, k.will, k.after, k.AgeKeyFile) != nil {
-		if err := k.in.ReadKeyFile(k.AgeKeyFile); err != nil {
+	if k.in.ReadKeys(ctx, k.will, k.after, k.Keys) != nil {
+		if err := k.in.ReadKeyFile(k.Keys.AgeFile); err != nil {
 			return err
 		}
 	}
@@ -100,7 +100,7 @@ func (k *kustomization) isTouched(ctx context.Context) bool {
 		return true
 	}
 	var was flux.Inputs
-	_ = was.ReadKeys(ctx, k.will, k.before, k.AgeKeyFile) // An input that cannot be read counts as changed.
+	_ = was.ReadKeys(ctx, k.will, k.before, k.Keys) // An input that cannot be read counts as changed.
 	_ = was.ReadVariables(ctx, k.will, k.before, nil)
 	return was.Digest() != k.in.Digest()
 }

@@ -145,7 +145,7 @@ func (p *preview) checkFormerSpec(ctx context.Context, set *Set) {
 // fails drops none.
 func (p *preview) droppedUnder(ctx context.Context, was *flux.Kustomization) []object.ID {
 	var in flux.Inputs
-	_ = in.ReadKeys(ctx, was, p.before, p.AgeKeyFile) // What stays encrypted still has a name.
+	_ = in.ReadKeys(ctx, was, p.before, p.Keys) // What stays encrypted still has a name.
 	from, err := p.folders.of(ctx, was.SourceID(), true)
 	if err != nil || from.lacks != "" || in.ReadVariables(ctx, was, p.before, nil) != nil {
 		return nil

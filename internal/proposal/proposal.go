@@ -30,7 +30,7 @@ type Config struct {
 	// These three repeat the flags of Flux's own controllers. The first two are needed only if its Deployments cannot be read.
 	OverrideManagers      []string
 	DefaultServiceAccount string
-	AgeKeyFile            string
+	Keys                  flux.Keys
 
 	// Renders, unless nil, picks the releases to render, whether or not Flux would upgrade them. What is suspended is built too.
 	Renders func(set string) bool

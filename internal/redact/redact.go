@@ -108,8 +108,11 @@ func (s Secrets) Error(err error) error {
 	if err == nil || len(s) == 0 {
 		return err
 	}
-	return &masked{message: s.Text(err.Error()), cause: err}
+	return Reworded(err, s.Text(err.Error()))
 }
+
+// Reworded returns err with a message that its caller has masked.
+func Reworded(err error, message string) error { return &masked{message: message, cause: err} }
 
 // masked has no Unwrap, so that no logger can walk down to the original message.
 type masked struct {
@@ -133,4 +136,14 @@ func URLs(text string) string {
 	text = atDigest.ReplaceAllStringFunc(text, func(at string) string { return digestMark + at[1:] })
 	text = query.ReplaceAllString(userInfo.ReplaceAllString(text, "$1$2"), "$1")
 	return strings.ReplaceAll(text, digestMark, "@")
+}
+
+var scpUser = regexp.MustCompile(`^[^/@]+@([\w.-]+:)`)
+
+// GitURL is URLs for one address, which may also be written user@host:path.
+func GitURL(address string) string {
+	if strings.Contains(address, "://") {
+		return URLs(address)
+	}
+	return scpUser.ReplaceAllString(address, "$1")
 }

@@ -31,6 +31,8 @@ type Entry struct {
 	Manifest, RestorePatch  json.RawMessage
 	OtherManagers           []drift.Manager
 	Ignored, Warnings       []string
+	// Shareable is the Reason of an object that has failed, without values.
+	Shareable string
 	// FixMerged is set for a paused object whose edits the source has taken up.
 	FixMerged bool
 }

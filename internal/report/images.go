@@ -5,6 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
@@ -24,10 +27,31 @@ func (e Entry) Images() (former, images []string) {
 			images = appendImages(images, f.Desired, isImage)
 		}
 	}
+	return ImageChange(former, images)
+}
+
+// ImageChange returns the images that only before has, and those that only after has.
+func ImageChange(before, after []string) (former, images []string) {
 	lacking := func(all, others []string) []string {
 		return slices.Compact(slices.Sorted(slices.Values(list.Where(all, func(image string) bool { return !slices.Contains(others, image) }))))
 	}
-	return lacking(former, images), lacking(images, former)
+	return lacking(before, after), lacking(after, before)
+}
+
+// ImagesIn returns the images that an object names. The caller sees to it that the object is not hidden.
+func ImagesIn(u *unstructured.Unstructured) []string {
+	if u.GroupVersionKind().GroupKind() == object.CRD {
+		return nil
+	}
+	return slices.Compact(slices.Sorted(slices.Values(appendImages(nil, u.Object["spec"], false))))
+}
+
+// ImagesOf returns those of a manifest, which may be nil. One that is hidden has none.
+func ImagesOf(m *object.Manifest) []string {
+	if m == nil || m.Sensitive || m.IsOpaque() || slices.Contains([]schema.GroupKind{object.ConfigMap, object.Secret, object.CRD}, m.GroupKind()) {
+		return nil
+	}
+	return ImagesIn(m.Object())
 }
 
 func appendImages(images []string, node any, isImage bool) []string {
@@ -38,7 +62,7 @@ func appendImages(images []string, node any, isImage bool) []string {
 		}
 	case map[string]any:
 		for key, child := range node {
-			images = appendImages(images, child, key == "image")
+			images = appendImages(images, child, key == "image" || key == "imageName")
 		}
 	case []any:
 		for _, item := range node {

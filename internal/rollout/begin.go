@@ -146,7 +146,7 @@ func (b *Board) endOf(pin inventory.Pin, now time.Time) inventory.PinChange {
 		return inventory.PinChange{Kind: inventory.Ended, Order: inventory.Order{Since: pin.Freeze.Until}}
 	}
 	name := inventory.Rendering{Revision: b.revision.Name, Origin: b.revision.Origin, Recipe: b.revision.Recipe}.Name()
-	return inventory.PinChange{Kind: inventory.Ended, Order: inventory.Order{Since: now.UTC().Truncate(time.Second)}, Revision: name}
+	return inventory.PinChange{Kind: inventory.Ended, Order: inventory.Order{Since: now.UTC().Truncate(time.Millisecond)}, Revision: name}
 }
 
 // markedAtBegin leaves out what must wait, so that it stays guarded until its turn comes.

@@ -86,6 +86,11 @@ type Target struct {
 	Name       string `json:"name"`
 }
 
+// TargetOf names an object in one version of its kind, which may be "".
+func TargetOf(id object.ID, version string) Target {
+	return Target{APIVersion: id.GroupKind().WithVersion(version).GroupVersion().String(), Kind: id.Kind, Namespace: id.Namespace, Name: id.Name}
+}
+
 // ID returns the object's identity.
 func (t Target) ID() object.ID {
 	return object.ID{Group: schema.FromAPIVersionAndKind(t.APIVersion, t.Kind).Group, Kind: t.Kind, Namespace: t.Namespace, Name: t.Name}

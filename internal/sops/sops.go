@@ -1,37 +1,35 @@
-// Package sops decrypts SOPS files and objects in memory, with age keys and nothing else.
+// Package sops decrypts SOPS files and objects in memory. It holds age keys itself, and hands any other to a key service.
 package sops
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"regexp"
 	"slices"
 	"strings"
 
 	"filippo.io/age"
-	"filippo.io/age/armor"
 	"github.com/getsops/sops/v3"
 	"github.com/getsops/sops/v3/aes"
 	"github.com/getsops/sops/v3/cmd/sops/formats"
 	"github.com/getsops/sops/v3/config"
-	"github.com/getsops/sops/v3/keyservice"
 	"github.com/getsops/sops/v3/stores/dotenv"
 	"github.com/getsops/sops/v3/stores/ini"
 	"github.com/getsops/sops/v3/stores/json"
 	"github.com/getsops/sops/v3/stores/yaml"
-	"google.golang.org/grpc"
 
 	"github.com/trueup-gitops/trueup/internal/document"
 	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
-// Keys are age identities. The zero value has none.
+// Keys are age identities, and key services. The zero value has none.
 type Keys struct {
 	identities []age.Identity
+	Services   *Services
+	// assigned, unless nil, names the only keys that the services may be asked for.
+	assigned []string
 	// Fault is why some could not be read. It matters only if something is encrypted.
 	Fault error
 	// PassOver has File return as it is what no key opens.
@@ -39,7 +37,7 @@ type Keys struct {
 }
 
 // Any reports whether there is a key to try.
-func (k Keys) Any() bool { return len(k.identities) > 0 }
+func (k Keys) Any() bool { return len(k.identities) > 0 || k.Services != nil }
 
 // Add reads identities as age-keygen writes them.
 func (k *Keys) Add(data []byte) error {
@@ -58,8 +56,9 @@ func (k *Keys) Add(data []byte) error {
 	return nil
 }
 
-// Only returns the keys that belong to these age recipients.
+// Only returns the keys that belong to these age recipients, or have these names.
 func (k Keys) Only(recipients []string) Keys {
+	k.assigned = append([]string{}, recipients...)
 	k.identities = list.Where(k.identities, func(identity age.Identity) bool {
 		switch own := identity.(type) {
 		case *age.X25519Identity:
@@ -78,12 +77,15 @@ type Error string
 func (e Error) Error() string { return string(e) }
 
 const (
-	errNoKey    = Error("it is encrypted with SOPS; give its age key with --sops-age-key-file")
-	errOtherKey = Error("it is encrypted with SOPS, but not for any of the given age keys; other kinds of key are not supported")
+	errNoKey    = Error("it is encrypted with SOPS; give its age key with --sops-age-key-file, or use --sops-keyservice")
+	errOtherKey = Error("it is encrypted with SOPS, but not for any of the given age keys; other kinds of key need --sops-keyservice")
+	errUnopened = Error("it is encrypted with SOPS, and no key opens it")
 )
 
 // LacksKey reports whether err says that none of the keys opens something.
-func LacksKey(err error) bool { return errors.Is(err, errNoKey) || errors.Is(err, errOtherKey) }
+func LacksKey(err error) bool {
+	return errors.Is(err, errNoKey) || errors.Is(err, errOtherKey) || errors.Is(err, errUnopened)
+}
 
 // encryptedAs returns the format of data if SOPS encrypted it.
 func encryptedAs(data []byte) (formats.Format, bool) {
@@ -139,7 +141,7 @@ func NeedsWholeFile(data []byte) bool {
 // such a file before Kustomize hashes it into a Secret's name, and any other afterwards.
 func (k Keys) Opens(name string, data []byte) bool {
 	from, encrypted := encryptedAs(data)
-	return encrypted && len(k.identities) > 0 && (from == formatOf(name) || (from == formats.Json && formatOf(name) == formats.Binary))
+	return encrypted && k.Any() && (from == formatOf(name) || (from == formats.Json && formatOf(name) == formats.Binary))
 }
 
 func formatOf(name string) formats.Format {
@@ -152,7 +154,7 @@ func formatOf(name string) formats.Format {
 // decrypt does not check the MAC over the whole file, nor does Flux: Kustomize changes names and labels first.
 // Each value is still authenticated, together with its path.
 func (k Keys) decrypt(data []byte, from, to formats.Format) (plain []byte, err error) {
-	if len(k.identities) == 0 {
+	if !k.Any() {
 		if k.Fault != nil {
 			return nil, fmt.Errorf("%w: %w", Error("it is encrypted with SOPS, and the keys cannot be read"), k.Fault)
 		}
@@ -169,9 +171,9 @@ func (k Keys) decrypt(data []byte, from, to formats.Format) (plain []byte, err e
 	if err != nil {
 		return nil, damaged
 	}
-	dataKey, err := tree.Metadata.GetDataKeyWithKeyServices([]keyservice.KeyServiceClient{ageOnly(k)}, sops.DefaultDecryptionOrder)
+	dataKey, err := k.dataKey(tree.Metadata)
 	if err != nil {
-		return nil, errOtherKey
+		return nil, err
 	}
 	if _, err := tree.Decrypt(dataKey, aes.NewCipher()); err != nil {
 		return nil, damaged
@@ -199,23 +201,4 @@ func store(format formats.Format) sops.Store {
 	default:
 		return json.NewBinaryStore(&defaults.JSONBinary)
 	}
-}
-
-// ageOnly replaces the library's key service, which would call cloud services and run programs that a file names.
-type ageOnly Keys
-
-func (k ageOnly) Decrypt(_ context.Context, request *keyservice.DecryptRequest, _ ...grpc.CallOption) (*keyservice.DecryptResponse, error) {
-	if request.GetKey().GetAgeKey() == nil {
-		return nil, fmt.Errorf("not an age key: %w", errors.ErrUnsupported)
-	}
-	reader, err := age.Decrypt(armor.NewReader(bytes.NewReader(request.GetCiphertext())), k.identities...)
-	if err != nil {
-		return nil, err
-	}
-	plain, err := io.ReadAll(reader)
-	return &keyservice.DecryptResponse{Plaintext: plain}, err
-}
-
-func (ageOnly) Encrypt(context.Context, *keyservice.EncryptRequest, ...grpc.CallOption) (*keyservice.EncryptResponse, error) {
-	return nil, errors.ErrUnsupported
 }

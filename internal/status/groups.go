@@ -10,6 +10,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/group/record"
+	"github.com/trueup-gitops/trueup/internal/setsfile"
 )
 
 // readGroups adds what the records of groups say of their sets, and the sets that have no inventory yet.
@@ -42,11 +43,8 @@ func (r *Report) readGroups(ctx context.Context, client *cluster.Client, options
 				i = len(r.Sets)
 				r.Sets = append(r.Sets, Set{Namespace: member.Namespace, Name: member.Name, undeployed: true})
 			}
-			r.Sets[i].Group = record.GroupOf(u)
-			r.Sets[i].Abandoned = member.Abandoned
-			r.Sets[i].Current = member.Current
-			r.Sets[i].OwnSource = member.OwnSource
-			r.Sets[i].inGroup = member
+			r.Sets[i].takeGroup(record.GroupOf(u), member)
+			r.Sets[i].Obstacle = obstacleOf(stored, member)
 		}
 	}
 	slices.SortFunc(r.Sets, func(a, b Set) int {
@@ -54,10 +52,35 @@ func (r *Report) readGroups(ctx context.Context, client *cluster.Client, options
 	})
 }
 
+func obstacleOf(group record.Record, member record.Set) *Obstacle {
+	if group.Fault != "" {
+		return &Obstacle{Commit: member.Seen, LastGood: group.Revision, Reason: "the sets file is not in force: " + group.Fault}
+	}
+	if member.BlockedBy == "" {
+		return nil
+	}
+	for _, other := range group.Sets {
+		if other.Name == member.BlockedBy && other.Failed && other.Seen == member.Seen {
+			return &Obstacle{Commit: member.Seen, Reason: "it depends on the set " + other.Name + ", and " + other.Waiting}
+		}
+	}
+	return nil
+}
+
+func (s *Set) takeGroup(name string, member record.Set) {
+	s.Group = name
+	s.Abandoned = member.Abandoned
+	s.Current = member.Current
+	s.OwnSource = member.OwnSource
+	s.DependsOn = member.Keys[setsfile.DependsOnKey]
+	s.InGroup = member
+}
+
 // noteGroupsWait says what a set waits for whose own rollout has not begun.
 func (s *Set) noteGroupsWait() {
-	if member := s.inGroup; s.Waiting == nil && !s.Abandoned && (member.Waiting != "" || s.undeployed) {
+	if member := s.InGroup; s.Waiting == nil && !s.Abandoned && (member.Waiting != "" || s.undeployed) {
 		s.Waiting = &Waiting{Revision: "sha1:" + member.Seen, Commit: member.Seen, Reason: cmp.Or(member.Waiting, "its first pass has yet to end")}
+		s.Waiting.Failed = member.Failed
 		if strings.Contains(member.Seen, ":") || member.Seen == "" { // It is no commit, but a digest.
 			s.Waiting.Revision, s.Waiting.Commit = cmp.Or(member.Seen, member.Since), ""
 		}

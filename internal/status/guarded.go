@@ -12,8 +12,10 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/guarded"
+	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/ownership"
+	"github.com/trueup-gitops/trueup/internal/report"
 	"github.com/trueup-gitops/trueup/internal/scan"
 )
 
@@ -82,4 +84,44 @@ func (r *Report) hasStopped(ctx context.Context, client *cluster.Client, namespa
 	}
 	renewed, _ := time.Parse(time.RFC3339Nano, object.StringAt(lease, "spec", "renewTime")) // A Lease that was never held has none.
 	return object.StringAt(lease, "spec", "holderIdentity") == "" || r.Time.Sub(renewed) > leaseSlack
+}
+
+// All returns the sets that trueup deploys, and then those that it guards, as far as their daemons have recorded them.
+func (r Report) All() []Set {
+	sets := slices.Clone(r.Sets)
+	for _, g := range r.Guarded {
+		s := g.asSet()
+		s.Pauses = list.Where(r.Pauses, func(pause Pause) bool {
+			return !pause.Until.IsZero() && pause.Owner == s.Owner+" "+s.Namespace+"/"+s.Name
+		})
+		sets = append(sets, s)
+	}
+	return sets
+}
+
+func (g Guarded) asSet() Set {
+	s := Set{Revision: g.Revision, Recorded: g.Recorded, Objects: g.Objects, Ready: g.Objects - g.NotReady, Drifted: g.Drifted + g.Paused}
+	s.Owner, s.Namespace, s.Name = splitGuarded(g.Name)
+	s.Unguarded, s.Unverified = g.Unguarded, g.Unverified
+	if g.Errors > 0 {
+		s.Failures = []string{"its daemon has errors; the daemon's own page and log say which"}
+	}
+	for _, o := range g.Unready {
+		s.Attention = append(s.Attention, Attention{Target: targetNamed(o.Name), Problems: []string{"not ready: " + o.Cause}, Unready: true})
+	}
+	for _, o := range g.Attention {
+		attention := Attention{Target: targetNamed(o.Name), Problems: []string{string(o.Action)}, Drifted: o.Action != report.Failed}
+		if len(o.Paths) > 0 {
+			attention.Edits = []scan.Write{{Manager: strings.Join(o.Managers, ", "), Paths: o.Paths}}
+		}
+		s.Attention = append(s.Attention, attention)
+	}
+	return s
+}
+
+// targetNamed reads what object.ID's String has written.
+func targetNamed(id string) scan.Target {
+	kind, rest, _ := strings.Cut(id, "/")
+	namespace, name := path.Split(rest)
+	return scan.Target{Kind: kind, Namespace: strings.TrimSuffix(namespace, "/"), Name: name}
 }

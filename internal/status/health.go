@@ -27,45 +27,25 @@ func (r *reading) assignRules(records []inventory.Record, stored []health.Spec) 
 	r.health.Assign(r.set.Name, rules)
 }
 
-// readiness counts the object, and says why it is not ready, or "".
-func (r *reading) readiness(ctx context.Context, record inventory.Record, seen *live.Sighting) string {
-	run := record.Run
-	if seen == nil && (isTransient(record) || (record.UID == "" && r.held[record.ID] != "")) && run.Failure == "" {
-		return ""
+// healthOf looks into the first objects that are not ready. seen may be nil.
+func (r *reading) healthOf(ctx context.Context, record inventory.Record, seen *live.Sighting) health.Health {
+	if seen == nil {
+		return health.Health{}
 	}
-	r.set.Objects++
-	var now health.Health
-	if seen != nil {
-		now = r.underItsClass(ctx, seen.Health)
-	}
-	switch {
-	case seen == nil:
-	case now.State == health.Unknown:
-		r.set.Unknown = append(r.set.Unknown, r.targetOf(record.ID))
-		return ""
-	case !now.IsUnready():
-		r.set.Ready++
-		return ""
-	}
-	if !record.Hook {
-		r.unready++
-	}
-	switch {
-	case run.Failure != "" && (seen == nil || seen.UID == run.Spent):
-		return "failed: " + run.Failure
-	case seen == nil:
-		return "it does not exist"
+	now := r.underItsClass(ctx, seen.Health)
+	if !now.IsUnready() || hasRecordedFailure(record, seen) {
+		return now
 	}
 	secrets := r.secrets.Long()
-	reason := "not ready: " + redact.Abridge(redact.URLs(secrets.Text(now.Reason)), maxReason)
+	now.Reason = "not ready: " + redact.Abridge(redact.URLs(secrets.Text(now.Reason)), maxReason)
 	if record.Sensitive {
-		reason = "not ready"
+		now.Reason = "not ready"
 	}
-	if r.explained == cause.Most {
-		return reason
+	if r.explained < cause.Most {
+		r.explained++
+		now.Reason = cause.Of(ctx, r.client, record.ID, seen.UID, cause.Secrets{Values: secrets, InObject: record.Sensitive}).After(now.Reason)
 	}
-	r.explained++
-	return cause.Of(ctx, r.client, record.ID, seen.UID, cause.Secrets{Values: secrets, InObject: record.Sensitive}).After(reason)
+	return now
 }
 
 func (r *reading) underItsClass(ctx context.Context, h health.Health) health.Health {
@@ -78,7 +58,7 @@ func (r *reading) underItsClass(ctx context.Context, h health.Health) health.Hea
 
 // noteLastDeploy says how the last deploy fares now, unless a run has seen it become ready.
 func (r *reading) noteLastDeploy() {
-	if len(r.set.Deploys) == 0 || r.unjudged > 0 {
+	if len(r.set.Deploys) == 0 || r.set.Unjudged > 0 {
 		return
 	}
 	switch last := &r.set.Deploys[0]; {

@@ -142,8 +142,14 @@ func (r *Recorder) Record(event Event) {
 	r.enqueue(event)
 }
 
-// Deployed is the reason of the event that tells of a deploy.
-const Deployed = "Deployed"
+// These are the reasons of the events that trueup itself looks for.
+const (
+	Deployed        = "Deployed"
+	RevisionRefused = "RevisionRefused"
+)
+
+// RevisionKey is the annotation of an Event that is about one revision of a set.
+const RevisionKey = "trueup.gitops/revision"
 
 func (r *Recorder) gathers(event Event) bool {
 	r.mu.Lock()
@@ -214,6 +220,9 @@ func createEvent(ctx context.Context, client *cluster.Client, e Event) error {
 		InvolvedObject: e.Object, Reason: e.Reason, Message: e.Message, Type: corev1.EventTypeNormal, Count: 1,
 		Source: corev1.EventSource{Component: component}, ReportingController: component,
 		FirstTimestamp: metav1.NewTime(e.at), LastTimestamp: metav1.NewTime(e.at),
+	}
+	if e.OfSet && e.Revision != "" {
+		event.Annotations = map[string]string{RevisionKey: e.Revision}
 	}
 	if e.Warning {
 		event.Type = corev1.EventTypeWarning

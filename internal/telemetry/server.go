@@ -35,6 +35,8 @@ type Endpoints struct {
 	// Report writes the latest reports, without values.
 	Report  func(io.Writer) error
 	Trigger func()
+	// Page, unless nil, is served at /.
+	Page http.Handler
 	// SecretFile turns on POST /reconcile. It is read for each request, so that it can be rotated.
 	SecretFile string
 	Log        *zap.Logger
@@ -84,6 +86,9 @@ func (e Endpoints) handler() http.Handler {
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = body.WriteTo(w) // The client has gone.
 	})
+	if e.Page != nil {
+		mux.Handle("GET /{$}", e.Page)
+	}
 	if e.SecretFile != "" {
 		mux.Handle("POST /reconcile", e.trigger())
 	}

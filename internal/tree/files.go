@@ -14,6 +14,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/trueup-gitops/trueup/internal/object"
 )
 
 // Unfetched is the one file in the folder of a submodule that could not be fetched. It says why.
@@ -22,6 +24,9 @@ const Unfetched = ".trueup-unfetched"
 // Files is one revision of a source. Its listing is in memory, so nothing that happens on disk can shorten it: a file
 // whose content is gone fails to be read. Once filled, it is safe for concurrent use.
 type Files struct {
+	// Authorship is that of its commit.
+	Authorship object.Authorship
+
 	root *node
 	// fault is the first failure to read a file.
 	fault atomic.Pointer[error]

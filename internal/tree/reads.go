@@ -34,7 +34,9 @@ type Reads struct {
 
 // View returns the same files for one reader, whose questions go to reads. Closing the view frees nothing, and returns
 // only its own failure to read.
-func (f *Files) View(reads *Reads) *Files { return &Files{root: f.root, reads: reads} }
+func (f *Files) View(reads *Reads) *Files {
+	return &Files{Authorship: f.Authorship, root: f.root, reads: reads}
+}
 
 func (r *Reads) note(asks asked, name string) {
 	if r != nil {

@@ -26,6 +26,7 @@ var (
 	// otherPrograms maps a program to its conda-forge package.
 	otherPrograms = map[string]string{
 		"flux": "flux=2.8", "cosign": "cosign=3", "cosign2": "cosign=2", "oras": "oras", "crane": "crane", "helm": "kubernetes-helm", "sops": "go-sops",
+		"vault": "vault",
 	}
 	installing sync.Mutex
 )

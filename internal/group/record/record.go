@@ -85,8 +85,11 @@ type Set struct {
 	Pinned bool `json:"pinned,omitempty"`
 	// Tidy is set if it is current, and has no object left that it has dropped.
 	Tidy bool `json:"tidy,omitempty"`
-	// Waiting says why it is not current at Seen.
+	// Waiting says why it is not current at Seen. Failed is set if that is an error.
 	Waiting string `json:"waiting,omitempty"`
+	Failed  bool   `json:"failed,omitempty"`
+	// BlockedBy names the set that it waits for.
+	BlockedBy string `json:"blockedBy,omitempty"`
 	// Broken is a mark of its inputs while it fails to render. Despite has the marks that other sets had while this one
 	// had dropped nothing.
 	Broken  string   `json:"broken,omitempty"`
