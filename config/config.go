@@ -61,7 +61,11 @@ type Config struct {
 func Parse(args []string, getenv func(string) string) (Config, error) {
 	f := newFlags()
 	if err := f.set.ParseAll(args, f.take); err != nil {
-		return Config{}, errors.New(redact.URLs(err.Error()) + "; see trueup --help")
+		help := "trueup --help"
+		if _, isCommand := commands[args[0]]; isCommand || args[0] == "keep" {
+			help = "trueup " + args[0] + " --help"
+		}
+		return Config{}, errors.New(redact.URLs(err.Error()) + "; see " + help)
 	}
 	if f.set.Arg(0) == "keep" {
 		return f.parseKeep(getenv)

@@ -63,17 +63,19 @@ func TestHistoryTellsWhoDidWhat(t *testing.T) {
 	w.edit("kubectl-annotate", "ConfigMap/c", `{metadata: {annotations: {trueup.gitops/pause: 1h, trueup.gitops/pause-reason: INC-7}}}`)
 	w.awaitHistory("deploy deploy correction pause")
 	w.edit("kubectl-edit", "ConfigMap/c", `{data: {b: hotf1x-value}}`)
-	w.awaitHistory("deploy deploy correction pause edit")
+	if e := w.awaitHistory("deploy deploy correction pause edit")[4]; e.Result != "left" {
+		t.Errorf("%+v", e)
+	}
 	w.edit("kubectl-annotate", "ConfigMap/c", `{metadata: {annotations: {trueup.gitops/pause: null}}}`)
 	w.await("ConfigMap/c", "data b", absent)
 	w.start(binary, "rollback", "$NS/app", "--to", first, "--reason=INC-8", "--wait").exits(0)
 	w.start(binary, "freeze", "$NS/app", "--for=1h").exits(0)
-	entries := w.awaitHistory("deploy deploy correction pause edit pause-end correction rollback deploy freeze")
+	entries := w.awaitHistory("deploy deploy correction pause correction pause-end rollback deploy freeze")
 
 	if e := entries[1]; e.By != "dev-two" || e.Subject != "Try \x1b[31mversion 2" || fmt.Sprint(e.Changes[0].FormerImages, e.Changes[0].Images) != "[shop:1] [shop:2]" {
 		t.Errorf("%+v", e)
 	}
-	if e := entries[4]; e.Result != "left" || fmt.Sprint(e.Fields) != "[{.data.b kubectl-edit}]" || e.Object.Name != "c" {
+	if e := entries[4]; e.Settled.IsZero() || fmt.Sprint(e.Fields) != "[{.data.b kubectl-edit}]" || e.Object.Name != "c" {
 		t.Errorf("%+v", e)
 	}
 	d.stop()
@@ -111,17 +113,17 @@ func TestHistoryOfAPipeline(t *testing.T) {
 	w.once("--source", g.Dir, "--max-prune=100%").exits(0)
 	g.commitBy("dev-two", "Break it", running("web", "2"), service("bad", "ports: [{port: 77777}]"))
 	w.once("--source", g.Dir).exits(2)
-	entries := w.awaitHistory("deploy edit deploy edit deploy refusal")
+	entries := w.awaitHistory("deploy edit deploy deploy refusal")
 	if e := entries[0]; e.By != "dev-one" || e.Health != "ready" {
 		t.Errorf("%+v", e)
 	}
 	if e := entries[2]; e.Subject != "Migrate" || e.Result != "failed" || !strings.Contains(e.Failure, "BackoffLimitExceeded") {
 		t.Errorf("%+v", e)
 	}
-	if e := entries[3]; e.Result != "overwritten" {
+	if e := entries[1]; e.Result != "overwritten" {
 		t.Errorf("%+v", e)
 	}
-	if e := entries[5]; !strings.Contains(e.Failure, "must be between 1 and 65535") || strings.Contains(e.Failure, "77777") {
+	if e := entries[4]; e.Subject != "Break it" || !strings.Contains(e.Failure, "must be between 1 and 65535") || strings.Contains(e.Failure, "77777") {
 		t.Errorf("%+v", e)
 	}
 }

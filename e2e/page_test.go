@@ -114,13 +114,13 @@ func TestPageIsSafeToShow(t *testing.T) {
 	good := []string{configMap("c", "a: x"), w.encrypt(key, "d.yaml", running("sealed", "h1dden/image:1"), "--encrypted-regex=^image$")}
 	g.commit(files{"c.yaml": good[0], "d.yaml": good[1]})
 	g.sign("dev & co", markup+"\u202e")
+	w.flags = append(w.flags, "--sops-age-key-file", w.file("key", key.String()))
 	if text := w.daemon().get("/"); !strings.Contains(text, "404") {
 		t.Fatal("the page is not off by default: ", text)
 	}
 	w.daemons[0].stop()
 	w.start(binary, "--source", g.url, "--web").exits(2).says("--web needs --listen-addr")
 	w.once("-o", "html").exits(2).says("--output")
-	w.flags = append(w.flags, "--sops-age-key-file", w.file("key", key.String()))
 	d := w.daemon("--web")
 	w.edit("<b>tool", "ConfigMap/c", `{data: {a: z}}`)
 	w.await("ConfigMap/c", "data a", "x")
@@ -128,11 +128,23 @@ func TestPageIsSafeToShow(t *testing.T) {
 	w.start(binary, "resume", "$NS/app").exits(0)
 	w.awaitHistory("deploy correction freeze resume")
 	d.pass()
-	if requests := w.requestsDuring(func() { d.get("/"); d.get("/?view=changes"); d.get("/?set=" + w.ns + "/app") }); len(requests) > 0 {
-		t.Error("viewing the page has sent ", requests)
-	}
+	eventually(t, "the daemon has come to rest, and a view sends no request", func() bool {
+		return len(w.requestsDuring(func() {
+			time.Sleep(300 * time.Millisecond) // Views that follow at once share one look.
+			d.get("/")
+			d.get("/?view=changes")
+			d.get("/?set=" + w.ns + "/app")
+		})) == 0
+	})
+
+	w.podOf("Deployment/sealed", "sealed-1", appStatus("state: {waiting: {reason: ErrImagePull, message: pull access denied for h1dden/image}}"))
+	w.edit("controller", "Deployment/sealed", `{status: {observedGeneration: 1, conditions: [{type: Progressing, status: 'False', reason: ProgressDeadlineExceeded}]}}`, "status")
+	g.commit(files{"later.yaml": configMap(keyed("later", waveKey, "1"), "")})
+	d.trigger()
+	eventually(t, "the page has the cause", func() bool { return strings.Contains(d.get("/"), "pull access denied") })
 
 	g.commit(files{"bad.yaml": service("bad", "type: Pr1vateType, ports: [{port: 77777}]")})
+	g.sign("dev-two", "Add a Service")
 	d.pass()
 	target := must(url.Parse(d.url))(t)
 	behindProxy := w.serve(http.StripPrefix("/trueup", httputil.NewSingleHostReverseProxy(target))).URL + "/trueup/"
@@ -142,7 +154,7 @@ func TestPageIsSafeToShow(t *testing.T) {
 	b.open(behindProxy)
 	b.tabTo("app")
 	b.press(enterKey)
-	b.shows("Failed", "Service/", "must be between 1 and 65535", "froze the set", markup, "<b>tool edited", "dev & co deployed", markup+`\u202e`)
+	b.shows("Failed", "dev-two's commit", "was refused", "Add a Service", "must be between 1 and 65535", "dev-two committed", "refused", "froze the set", markup, "<b>tool edited", "dev & co deployed", markup+`\u202e`)
 	b.readsWell("markup")
 	if found := b.evaluate(`document.querySelectorAll("img").length + " " + performance.getEntriesByType("resource").filter(r => r.name !== location.href).length`); found != "0 0" {
 		t.Error("images and other resources: ", found)
@@ -156,8 +168,10 @@ func TestPageIsSafeToShow(t *testing.T) {
 	if b.evaluate("document.title") == "run" {
 		t.Error("the policy lets any script run")
 	}
-	response := must(http.Post(d.url, "text/plain", nil))(t)
-	if check(t, response.Body.Close()); response.StatusCode != http.StatusMethodNotAllowed {
+	response, err := http.Post(d.url, "text/plain", nil)
+	check(t, err)
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusMethodNotAllowed {
 		t.Error(response.Status)
 	}
 }
@@ -179,6 +193,9 @@ func TestPageServesTheSidecar(t *testing.T) {
 	h.await("ConfigMap/c", "data a", "x")
 	h.edit("operator", "ConfigMap/c", `{data: {a: z}}`)
 	shows("set=Helm-release/"+h.ns+"/shop", "Drifted", "<b>operator</b> changed", "<b>node-fetch</b> edited", "<code>shop:1</code> → <code>shop:2</code>", "what the daemon has seen since")
+	stop := repeat(20*time.Millisecond, func(int) { _ = h.tryEdit("node-fetch", "Deployment/web", `{metadata: {labels: {debug: "on"}}}`) })
+	shows("q=fight", "Drifted", "another writer keeps changing it back")
+	stop()
 	shows("set=nonesuch", "No such set")
 	if text := standby.get("/"); !strings.Contains(text, "This replica stands by") {
 		t.Error(text)

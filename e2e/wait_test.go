@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -29,10 +30,11 @@ func TestWaitEndsWhenTheCommitIsReady(t *testing.T) {
 	r.exits(0).says("app: ready at main@" + first[:7])
 
 	second := g.manifests(running("web", "2"))
-	w.waitIn(g.Dir, "app", "--revision=HEAD", "--timeout=3s").exits(2).says("has not landed within --timeout 3s", "still at main@"+first[:7])
+	w.waitIn(g.Dir, "app", "--revision=HEAD", "--timeout=2s").exits(2).says("has not landed within --timeout 2s")
 	shallow := filepath.Join(t.TempDir(), "shallow")
 	g.run("clone", "--quiet", "--depth=1", g.url, shallow)
-	r, behind := w.waitIn(g.Dir, "app", "--revision", second), w.waitIn(shallow, "app")
+	r = w.waitIn(g.Dir, "app", "--revision", second).awaitOutput("still at main@" + first[:7])
+	behind := w.waitIn(shallow, "app")
 	g.manifests(running("web", "3"))
 	d.pass()
 	w.setAvailable(w.get("Deployment/web"), 1)
@@ -47,7 +49,7 @@ func TestWaitEndsWhenTheCommitIsReady(t *testing.T) {
 	// A commit of another branch is none of its ancestors.
 	g.run("checkout", "--quiet", "-b", "side", first)
 	g.manifests(running("web", "side"))
-	w.waitIn(g.Dir, "app", "--timeout=3s").exits(2).says("still at")
+	w.waitIn(g.Dir, "app").awaitOutput("still at").kill()
 	w.waitIn(w.home, "app", "--revision", g.run("rev-parse", "--short", "main")).exits(0)
 	w.waitIn(w.home, "app").exits(2).says("needs a Git checkout")
 	w.waitIn(g.Dir, "app", "--revision=nonesuch").exits(2).says("no commit of this checkout")
@@ -112,6 +114,12 @@ func TestWaitForTheSetsOfAFile(t *testing.T) {
 	s.expect("ConfigMap/cart", "data a", "z")
 	s.start(binary, "rollback", "$NS/cart", "--wait").exits(0)
 	s.waitIn(s.git.Dir, "cart").exits(2).says("rolled back")
+	bad := s.git.run("rev-parse", "HEAD")
+	s.push(with(content, files{"apps/cart/cart.yaml": configMap("cart", "a: z"), "apps/cart/job.yaml": job(keyed("migrate", argoHook, "PreSync"), "", hangingImage)}))
+	d.trigger()
+	s.awaitStatus("/cart", s.git.run("rev-parse", "--short=7", "HEAD"))
+	s.start(binary, "resume", "$NS/cart").exits(0)
+	s.waitIn(s.git.Dir, "cart", "--revision", bad).awaitOutput("waits for Job").kill()
 	s.waitIn(other.Dir, "--all").exits(0).says("foreign: ready", "cart: skipped")
 }
 
@@ -145,6 +153,18 @@ func TestWaitForATreeOfFlux(t *testing.T) {
 		r.awaitOutput("HelmRelease", "yet to take up its latest spec")
 		release(2, "False", "UpgradeFailed")
 		r.exits(2).says("HelmRelease $NS/db: UpgradeFailed").neverSays("--timeout")
+
+		// The fix is a new tag of the chart's source, which leaves the HelmRelease as it is.
+		source := manifest("OCIRepository", "db", "spec: {interval: 1h, suspend: true, url: 'oci://127.0.0.1:1/db', ref: {tag: mended}}")
+		f.publishFiles(with(tree("1", "two"), files{"web/source.yaml": source}))
+		f.awaitFlux("Kustomization/web")
+		digest := "sha256:" + strings.Repeat("a", 64)
+		r = wait().awaitOutput("waiting for")
+		f.edit("source-controller", "OCIRepository/db", `{status: {observedGeneration: 1, `+conditions(1, "Ready", "True", "Succeeded")+`,
+		  artifact: {revision: 'mended@`+digest+`', digest: '`+digest+`', path: p, url: u, lastUpdateTime: "2020-01-01T00:00:00Z"}}}`, "status")
+		r.awaitOutput("yet to take up the latest artifact")
+		f.edit("helm-controller", "HelmRelease/db", "{status: {lastAttemptedRevisionDigest: '"+digest+"', "+conditions(2, "Ready", "True", "UpgradeSucceeded")+"}}", "status")
+		r.exits(0)
 
 		f.publishFiles(with(tree("1", "two"), files{"web/bad.yaml": service("bad", "ports: [{port: 77777}]")}))
 		wait().exits(2).says("Kustomization $NS/web: ReconciliationFailed").neverSays("--timeout")

@@ -55,6 +55,7 @@ func (s *service) running(images imageCache, now time.Time) status.Running {
 		Inventory: set.Inventory, Pause: set.WholePause(now), MaxPause: set.Settings.MaxPause,
 	}
 	r.Report, _ = s.latest.Report(nil)
+	r.Refusals, r.RefusalStands = s.runner.Refusals()
 	if set.Sibling != nil {
 		r.Group, r.Member = s.daemon.options.Name, s.daemon.group.Standing(set.Owner)
 	}
@@ -77,6 +78,7 @@ func (s *service) running(images imageCache, now time.Time) status.Running {
 			continue
 		}
 		finding := status.Finding{Record: record, Target: scan.TargetOf(record.ID, manifest.Version), Seen: seen, Health: s.runner.HealthOf(manifest)}
+		finding.Drift.Fight = set.IsFoughtOver(record.ID)
 		if !record.Sensitive {
 			finding.Images = images.of(manifest)
 		}

@@ -56,7 +56,7 @@ func (d *daemon) guardedSets(store *guarded.Store) (sets []guarded.Set) {
 		case known && (!reported || (busySince != nil && time.Since(*busySince) < longRun)):
 			sets = append(sets, last)
 		case reported:
-			sets = append(sets, guarded.SetOf(latest, s.runner.Ailing()))
+			sets = append(sets, guarded.SetOf(latest, s.runner.Ailing(), s.set.Owner.LastVerdict()))
 		}
 	}
 	return sets

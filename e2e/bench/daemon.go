@@ -24,6 +24,7 @@ const (
 type running struct {
 	*bench
 	process *rig.Process
+	url     string
 	admin   client
 	// corrected gets the name of each object that a correction was seen for.
 	corrected chan string
@@ -33,11 +34,11 @@ type running struct {
 
 func (b *bench) launch(flags ...string) *running {
 	address := must(rig.FreeAddress())
-	r := &running{bench: b, admin: newClient(b.plane.Admin), corrected: make(chan string, 4*burstEdits), apps: *objects / 4}
+	r := &running{bench: b, url: "http://" + address, admin: newClient(b.plane.Admin), corrected: make(chan string, 4*burstEdits), apps: *objects / 4}
 	began := time.Now()
 	r.process = must(rig.Start(b.command(*binary, append(flags, "--listen-addr", address, "--interval=2s")...), filepath.Join(b.plane.Dir, "trueup.log")))
 	b.cleanUps = append(b.cleanUps, r.process.Kill)
-	ready := func() bool { return rig.Answers(http.DefaultClient, "http://"+address+"/readyz") }
+	ready := func() bool { return rig.Answers(http.DefaultClient, r.url+"/readyz") }
 	err := r.process.Await(ready)
 	for more := *objects / 3000; err != nil && more > 0; more-- { // A large set takes longer than a start may.
 		err = r.process.Await(ready)

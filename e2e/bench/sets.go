@@ -3,11 +3,14 @@ package main
 import (
 	"bytes"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/trueup-gitops/trueup/e2e/internal/rig"
 )
 
 // setsLoad is the usual load with four times as many apps, each in a folder of its own.
@@ -42,7 +45,7 @@ func (b *bench) sets() {
 	b.start(0)
 	var r *running
 	fmt.Printf("- %d sets under the daemon: first deploy %s\n", *objects, b.measure(func() {
-		r = b.launch(many...)
+		r = b.launch(append(many, "--web")...)
 		check(r.process.Await(r.hasDeployedAll))
 	}))
 	r.apps = *objects
@@ -64,11 +67,28 @@ func (b *bench) sets() {
 	values, added := r.editOneByOne(singleEdits)
 	all := slices.Concat(values, added)
 	fmt.Printf("- From an edit to its correction, of %d: p50 %s, p99 %s\n- Peak memory: %s\n", singleEdits, percentile(all, 50), percentile(all, 99), r.memory())
+	r.viewPage()
 
 	delete(files, "trueup.yaml")
 	b.publish(files)
 	b.start(0)
 	fmt.Printf("- The same objects as one set: first deploy %s\n", b.measure(b.trueup()))
+}
+
+// viewPage waits between the views, or they would share one look at the sets.
+func (r *running) viewPage() {
+	for _, view := range []string{"sets", "changes"} {
+		var samples []sample
+		for range *runs {
+			time.Sleep(time.Second)
+			samples = append(samples, r.measure(func() { must(client{http.DefaultClient, r.url}.send(http.MethodGet, "/?view="+view, "", "")) }))
+		}
+		fmt.Printf("- The page's view of the %s: %s\n", view, median(samples))
+	}
+	fmt.Printf("- Peak memory after that: %s\n", r.memory())
+	for _, command := range [][]string{{"history"}, {"status", "--output=html"}} {
+		fmt.Printf("- `trueup %s`: %s\n", command[0], r.measure(func() { must(rig.Run(r.command(*binary, command...))) }))
+	}
 }
 
 // hasDeployedAll goes by the daemon's log, as a request would take time from what is measured.

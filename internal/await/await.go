@@ -94,7 +94,7 @@ func Run(ctx context.Context, client *cluster.Client, request Request) (Report, 
 	if len(request.Kustomizations) > 0 {
 		look = newFluxWatch(client, request, wanted).look
 	}
-	waitsFor := "the API server has not answered"
+	waitsFor := "the API server: it has not answered"
 	for said := ""; ; {
 		began := time.Now()
 		err := report.update(ctx, client, look)
@@ -104,7 +104,7 @@ func Run(ctx context.Context, client *cluster.Client, request Request) (Report, 
 		case err != nil && !apierror.MayPass(err):
 			return report, err
 		case err != nil:
-			waitsFor = err.Error()
+			waitsFor = "the API server: " + err.Error()
 		case failed != "":
 			return report, fmt.Errorf("%s has not landed: %s", wanted, failed)
 		case waiting == "":

@@ -16,7 +16,6 @@ import (
 	"github.com/trueup-gitops/trueup/internal/flux"
 	"github.com/trueup-gitops/trueup/internal/gotk"
 	"github.com/trueup-gitops/trueup/internal/helm"
-	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/redact"
 )
@@ -105,10 +104,12 @@ func (w *fluxWatch) visitKustomization(ctx context.Context, k *flux.Kustomizatio
 	if isFed && !w.goal.isIn(applied...) {
 		run.lacks = w.goal.whyNotIn(applied[0], applied...)
 		run.isTried = w.goal.isIn(k.Status.LastAttemptedRevision) || w.isOffered(ctx, k.SourceID(), k.Status.LastAttemptedRevision)
+	} else if !isFed {
+		run.lacks = w.whyBehind(ctx, k.SourceID(), func(revision string) bool { return revision == k.Status.LastAttemptedRevision })
 	}
 	standing := run.judge(Standing{Kind: id.Kind, Namespace: id.Namespace, Name: id.Name, Revision: k.Status.LastAppliedRevision})
 	// What waits for its health checks has applied its objects, whose failure may be the cause.
-	isApplied := standing.State == Ready || (standing.State == Waiting && k.IsChecking() && run.isTried)
+	isApplied := standing.State == Ready || (standing.State == Waiting && k.IsChecking() && (run.isTried || run.lacks == ""))
 	var nested, plain []object.ID
 	for _, listed := range k.Inventory() {
 		switch {
@@ -142,63 +143,16 @@ func (w *fluxWatch) visitRelease(ctx context.Context, release *helm.Spec) error 
 			return err
 		}
 	}
+	if from := release.Spec.ChartRef; from != nil {
+		source := object.ID{Group: gotk.SourceGroup, Kind: from.Kind, Namespace: cmp.Or(from.Namespace, release.Namespace), Name: from.Name}
+		run.lacks = w.whyBehind(ctx, source, func(revision string) bool {
+			digest := release.Status.LastAttemptedRevisionDigest
+			return revision == release.Status.LastAttemptedRevision || (digest != "" && strings.HasSuffix(revision, digest))
+		})
+	}
 	w.sets = append(w.sets, run.judge(standing))
 	return nil
 }
-
-// whyChartLacks says why the release has yet to get the chart as the goal has it, or is "".
-func (w *fluxWatch) whyChartLacks(ctx context.Context, release *helm.Spec) (string, error) {
-	namespace, name, _ := strings.Cut(release.Status.HelmChart, "/")
-	if name == "" {
-		return "its chart has yet to be built", nil
-	}
-	chart, _, err := w.client.Find(ctx, object.ID{Group: gotk.SourceGroup, Kind: "HelmChart", Namespace: namespace, Name: name})
-	switch {
-	case err != nil:
-		return "", fmt.Errorf("cannot read the HelmChart %s: %w", release.Status.HelmChart, err)
-	case chart == nil || !w.goal.isIn(object.StringAt(chart, "status", "observedSourceArtifactRevision")):
-		return "its chart has yet to be built from that commit", nil
-	case object.StringAt(chart, "status", "artifact", "revision") != release.Status.LastAttemptedRevision:
-		return "Flux has yet to release its new chart", nil
-	}
-	return "", nil
-}
-
-// isFed reports whether the goal is to come from a source. What has another source only needs to be ready.
-func (w *fluxWatch) isFed(ctx context.Context, source object.ID) (bool, error) {
-	if isFed, known := w.fed[source]; known {
-		return isFed, nil
-	}
-	u, _, err := w.client.Find(ctx, source)
-	if err != nil {
-		return false, fmt.Errorf("cannot tell whether %s has this repository: %w", source, err)
-	} else if u == nil {
-		return false, nil
-	}
-	offered := []string{object.StringAt(u, "status", "artifact", "revision"), object.StringAt(u, "status", "artifact", "metadata", originKey)}
-	w.fed[source] = w.goal.isIn(offered...) || slices.ContainsFunc(w.roots, func(root *unstructured.Unstructured) bool { return followsTheSame(root, u) })
-	return w.fed[source], nil
-}
-
-// followsTheSame reports whether two sources have one repository and one branch or tag.
-func followsTheSame(a, b *unstructured.Unstructured) bool {
-	address := func(u *unstructured.Unstructured) string { return redact.GitURL(object.StringAt(u, "spec", "url")) }
-	ref := func(u *unstructured.Unstructured) string {
-		return cmp.Or(strings.TrimPrefix(object.StringAt(u, "spec", "ref", "name"), "refs/heads/"), object.StringAt(u, "spec", "ref", "commit"),
-			object.StringAt(u, "spec", "ref", "semver"), object.StringAt(u, "spec", "ref", "tag"), object.StringAt(u, "spec", "ref", "branch"))
-	}
-	return address(a) != "" && inventory.SameRepository(address(a), address(b)) && ref(a) == ref(b)
-}
-
-// isOffered is for an artifact, whose own revision is a digest. It reports whether that is the one made from the goal.
-func (w *fluxWatch) isOffered(ctx context.Context, source object.ID, revision string) bool {
-	u, _, _ := w.client.Find(ctx, source) // Without it a failure only shows later.
-	return u != nil && object.StringAt(u, "status", "artifact", "revision") == revision &&
-		w.goal.isIn(object.StringAt(u, "status", "artifact", "metadata", originKey))
-}
-
-// originKey names the commit that an artifact was made from.
-const originKey = "org.opencontainers.image.revision"
 
 // fluxRun is what the status of a Kustomization or HelmRelease says.
 type fluxRun struct {
@@ -216,6 +170,7 @@ var passing = []string{meta.DependencyNotReadyReason, meta.ArtifactFailedReason,
 func (r fluxRun) judge(standing Standing) Standing {
 	ready := apimeta.FindStatusCondition(r.conditions, meta.ReadyCondition)
 	isCurrent := ready != nil && ready.ObservedGeneration == r.generation
+	isStalled := apimeta.IsStatusConditionTrue(r.conditions, meta.StalledCondition)
 	switch {
 	case r.suspended && r.lacks != "":
 		return standing.as(Failed, "it is suspended; "+r.lacks)
@@ -227,7 +182,7 @@ func (r fluxRun) judge(standing Standing) Standing {
 		return standing.as(Waiting, r.lacks)
 	case !isCurrent:
 		return standing.as(Waiting, "Flux has yet to take up its latest spec")
-	case ready.Status == metav1.ConditionFalse && (!slices.Contains(passing, ready.Reason) || apimeta.IsStatusConditionTrue(r.conditions, meta.StalledCondition)):
+	case ready.Status == metav1.ConditionFalse && (!slices.Contains(passing, ready.Reason) || isStalled):
 		return standing.as(Failed, messageOf(ready))
 	case ready.Status != metav1.ConditionTrue:
 		return standing.as(Waiting, messageOf(ready))

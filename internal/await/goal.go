@@ -20,7 +20,8 @@ type goal struct {
 	name   string
 	folder string
 	// checkout is nil if there is none.
-	checkout *git.Repository
+	checkout  *git.Repository
+	isShallow bool
 	// descends has the commits that have been walked.
 	descends map[plumbing.Hash]bool
 	// missing has those that the checkout lacked at the last refresh.
@@ -48,7 +49,7 @@ func findGoal(folder, revision string) (*goal, error) {
 		return g, nil
 	}
 	if g.checkout == nil {
-		return nil, fmt.Errorf("--revision %s needs a Git checkout, and the working folder is in none (%w); run it in one, or give the commit's hash", revision, err)
+		return nil, fmt.Errorf("--revision %s needs a Git checkout around the working folder (%w); run it in one, or give the commit's hash", revision, err)
 	}
 	return nil, fmt.Errorf("--revision %s is no commit of this checkout; fetch it, or give its hash", revision)
 }
@@ -57,10 +58,15 @@ func findGoal(folder, revision string) (*goal, error) {
 func (g *goal) refresh() error {
 	g.missing = map[string]bool{}
 	checkout, err := git.PlainOpenWithOptions(g.folder, &git.PlainOpenOptions{DetectDotGit: true, EnableDotGitCommonDir: true})
-	if err == nil {
-		g.checkout = checkout
+	if err != nil {
+		return err
 	}
-	return err
+	if g.isShallow { // A fetch may have brought commits that an earlier walk lacked.
+		clear(g.descends)
+	}
+	edge, _ := checkout.Storer.Shallow() // A list that cannot be read is none.
+	g.checkout, g.isShallow = checkout, len(edge) > 0
+	return nil
 }
 
 func (g *goal) String() string {
@@ -123,6 +129,8 @@ func (g *goal) whyNotIn(shown string, revisions ...string) string {
 	switch {
 	case shown == "":
 		return "nothing is deployed yet"
+	case g.knows(revisions...) && g.isShallow:
+		return "it is at " + status.ShortRevisions(shown) + "; if that is a later commit, git fetch --unshallow lets it count"
 	case g.knows(revisions...) || strings.Contains(g.name, ":"):
 		return "it is still at " + status.ShortRevisions(shown)
 	case g.checkout == nil:

@@ -14,6 +14,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/list"
+	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/scan"
 	"github.com/trueup-gitops/trueup/internal/status"
 )
@@ -55,7 +56,10 @@ func (w *setsWatch) look(ctx context.Context) (sets []Standing, warnings []strin
 		warnings = append(warnings, "cannot read "+unseen.Resource+": "+unseen.Reason)
 	}
 	for _, s := range report.Sets {
-		w.fedGroups[s.Group] = w.fedGroups[s.Group] || (s.Group != "" && (w.goal.knows(s.InGroup.Seen, s.InGroup.Since, s.Current) || (!s.OwnSource && w.goal.comesFrom(s.Source))))
+		hasItsFile := w.goal.knows(s.InGroup.Seen, s.InGroup.Since, s.Current) || (!s.OwnSource && w.goal.comesFrom(s.Source))
+		if s.Group != "" && hasItsFile {
+			w.fedGroups[s.Group] = true
+		}
 	}
 	sets = slices.Collect(maps.Values(w.done))
 	for _, s := range report.Sets {
@@ -80,6 +84,9 @@ func (w *setsWatch) isFed(s status.Set) bool {
 
 // complete adds the named sets that do not exist, as the commit may be the one that brings them.
 func (w *setsWatch) complete(ctx context.Context, sets []Standing) ([]Standing, error) {
+	if len(w.request.Names) == 0 && len(sets) == 0 { // A daemon may be just starting.
+		return []Standing{Standing{Name: "any set"}.as(Waiting, "trueup has deployed none so far")}, nil
+	}
 	if len(w.request.Names) == 0 && !slices.ContainsFunc(sets, func(s Standing) bool { return s.State != Skipped }) {
 		return nil, errors.New("no set is known to come from this checkout's repository; name the sets, or for Flux give --flux-kustomization")
 	}
@@ -166,7 +173,7 @@ func whyNever(s status.Set, g *goal) string {
 	case s.InGroup.Failed && g.isIn(s.InGroup.Seen):
 		return s.InGroup.Waiting
 	case w != nil && w.Failed && !w.Since.IsZero() && g.isIn(w.Revision, w.Commit):
-		return cmp.Or(s.Deploys[0].Failure, w.Reason)
+		return cmp.Or(object.Few(s.Failures), w.Reason)
 	}
 	return ""
 }

@@ -5,7 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/scan"
 	"github.com/trueup-gitops/trueup/internal/status"
 )
@@ -16,7 +15,7 @@ func TestWhenASetHasLanded(t *testing.T) {
 		return []status.Attention{{Problems: []string{"not ready"}, Unready: true, Failed: failed}}
 	}
 	at := func(commit string, s status.Set) status.Set {
-		s.Revision, s.Commit, s.Deploys = "main@sha1:"+commit, commit, []inventory.Deploy{{}}
+		s.Revision, s.Commit = "main@sha1:"+commit, commit
 		return s
 	}
 	underway := func(commit string, failed bool) *status.Waiting {

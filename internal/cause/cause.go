@@ -25,6 +25,8 @@ import (
 const (
 	// Most is how many objects of a set are looked into at one time. When many fail at once, they mostly share a cause.
 	Most = 10
+	// CommandMark comes before the command that shows more, which ends a cause.
+	CommandMark = "; run: "
 	// timeLimit keeps a slow server from holding up the error that the cause is for.
 	timeLimit = 4 * time.Second
 )

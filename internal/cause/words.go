@@ -46,7 +46,7 @@ func (e evidence) String() string {
 		parts = append(parts, "last warning: "+warning)
 	}
 	if e.pod != nil {
-		parts = append(parts, "run: "+nextCommand(e.pod))
+		return strings.Join(parts, "; ") + CommandMark + nextCommand(e.pod)
 	}
 	return strings.Join(parts, "; ")
 }

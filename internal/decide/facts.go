@@ -112,6 +112,9 @@ func (v Verdict) Halts() bool {
 	return v.Status == Busy || v.Status == Suspended || v.Status == Withdrawn
 }
 
+// HasFailed reports whether the owner's last run has ended in an error.
+func (v Verdict) HasFailed() bool { return v.Status == Failing || v.Status == Blocked }
+
 // Memory is what a process remembers of an object from one decision to the next.
 type Memory struct {
 	Fight Fight

@@ -90,6 +90,9 @@ func (s *Source) Fetched() (inputs string, origin inventory.Origin) {
 	return s.newest.inputs, s.newest.origin
 }
 
+// Authorship is that of what Fetch got.
+func (s *Source) Authorship() object.Authorship { return s.newest.authorship }
+
 // Newest returns the snapshot of what Fetch got. If rediscover is set and a kind is missing, it asks the server again.
 func (s *Source) Newest(ctx context.Context, rediscover bool) (*Snapshot, error) {
 	if client := s.Planner.Cluster; rediscover && (s.newest.awaitsRendering() || !client.ServesAll(s.newest.result.Manifests)) {

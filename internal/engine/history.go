@@ -20,7 +20,11 @@ func (st *Step) noteEdit(fate inventory.Fate, fields []drift.Field) {
 	edit.Fate = fate
 	edit.Deleted = st.plan != nil && st.plan.Action == apply.Create
 	edit.Time = time.Now().UTC().Truncate(time.Millisecond)
-	if st.set.Inventory.NoteEdit(edit, st.driftedSince()) {
+	knownSince := st.driftedSince()
+	if !knownSince.Before(st.began.Truncate(time.Millisecond)) {
+		knownSince = time.Time{}
+	}
+	if st.set.Inventory.NoteEdit(edit, knownSince) {
 		st.set.saveSoon(false)
 	}
 }

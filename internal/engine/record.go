@@ -172,7 +172,9 @@ func (st *Step) remember(memory decide.Memory) {
 	wasFighting := st.state.memory.Fight.Active()
 	st.state.memory = memory
 	if memory.Fight.Active() != wasFighting {
+		st.state.fighting.Store(memory.Fight.Active())
 		st.announceFight(memory.Fight.Active())
+		st.set.saveSoon(false) // The history has counted the repeats.
 	}
 }
 

@@ -31,6 +31,8 @@ type objectState struct {
 	opaque opaqueMemory
 	// createdEarly is set if trueup created the object from a manifest that its owner had just replaced.
 	createdEarly atomic.Pointer[earlyCreate]
+	// fighting repeats what memory says, for readers that do not hold the lock.
+	fighting atomic.Bool
 
 	memory     decide.Memory
 	announced  announcements
@@ -107,3 +109,6 @@ func (s *Set) ForgetGone(snap *desired.Snapshot) {
 		state.Unlock()
 	}
 }
+
+// IsFoughtOver reports whether another writer keeps changing an object back.
+func (s *Set) IsFoughtOver(id object.ID) bool { return s.stateOf(id).fighting.Load() }

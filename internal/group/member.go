@@ -8,6 +8,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/inventory"
+	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/owner"
 )
 
@@ -88,12 +89,13 @@ func (m *member) Current(ctx context.Context) (offer owner.Offer, err error) {
 		seen.renames, offer.Fault = m.inherit(ctx)
 	}
 	offer = m.Render(ctx, offer)
+	if offer.Authorship == (object.Authorship{}) && m.hasNewEntry() { // A chart has no commit, but whoever has changed its entry has.
+		offer.Authorship = m.entry.listedBy
+	}
 	if offer.Snapshot != nil {
 		listed := *offer.Snapshot
 		listed.Recipe.Set, listed.Recipe.Listing = m.slot.name, m.entry.listing
-		if listed.Origin.Commit == "" && m.hasNewEntry() { // A chart has no commit, but whoever has changed its entry has.
-			listed.Authorship = m.entry.listedBy
-		}
+		listed.Authorship = offer.Authorship
 		offer.Snapshot = &listed
 	}
 	m.offered = offer.Snapshot

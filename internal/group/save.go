@@ -238,6 +238,9 @@ func (m *member) standing(broken []string) record.Set {
 	if m.isBroken() {
 		set.Broken = m.outlook.mark(s.name)
 	}
+	if m.Inventory().Revisions().Restored { // A rollback has taken it from the commit at which it was current.
+		set.Current = ""
+	}
 	switch {
 	case m.isCurrent():
 		set.Current, set.Entry, set.Files = g.view.commit, m.outlook.entry, m.outlook.files

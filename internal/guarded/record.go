@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/redact"
 	"github.com/trueup-gitops/trueup/internal/report"
@@ -47,6 +48,8 @@ type Set struct {
 	Errors     int    `json:"errors,omitempty"`
 	Unguarded  string `json:"unguarded,omitempty"`
 	Unverified string `json:"unverified,omitempty"`
+	// Failing says why the last run of Flux or Helm has failed.
+	Failing string `json:"failing,omitempty"`
 	// Attention has the first few objects that are drifted, paused or have failed.
 	Attention []Object `json:"attention,omitempty"`
 	// FixMerged has the first few paused objects whose edits the source has taken up.
@@ -72,10 +75,13 @@ type Object struct {
 
 // SetOf sums a report up. What a daemon has corrected is not in the result, so a correction causes no write.
 // ailing has the objects that the team has been told are not ready.
-func SetOf(r report.Report, ailing []report.Entry) Set {
+func SetOf(r report.Report, ailing []report.Entry, owner decide.Verdict) Set {
 	s := Set{
 		Name: r.Name, Revision: r.Revision, Drifted: r.Summary[report.Drifted], Paused: r.Summary[report.Paused], Errors: len(r.Errors),
 		Unguarded: withoutDetail(r.Unguarded), Unverified: withoutDetail(r.Unverified),
+	}
+	if owner.HasFailed() {
+		s.Failing = withoutDetail(owner.Reason)
 	}
 	s.NotReady = len(ailing)
 	for _, entry := range ailing[:min(len(ailing), maxListed)] {

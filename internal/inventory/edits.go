@@ -21,6 +21,8 @@ type Edit struct {
 	Last    time.Time `json:"last,omitzero"`
 	Repeats int       `json:"repeats,omitempty"`
 	Fate    Fate      `json:"fate"`
+	// Settled is when it met that fate, if it was Left at first.
+	Settled time.Time `json:"settled,omitzero"`
 	Deleted bool      `json:"deleted,omitempty"`
 	// User is the person, if that is known.
 	User string `json:"user,omitempty"`
@@ -75,16 +77,24 @@ func (inv *Inventory) Edits() []Edit {
 	return inv.current.Edits
 }
 
-// NoteEdit adds an edit to the history, and reports whether it is a new entry. Every run finds an edit that is Left again,
-// so that is news only once since driftedSince.
-func (inv *Inventory) NoteEdit(edit Edit, driftedSince time.Time) (isNew bool) {
+// NoteEdit adds an edit to the history, and reports whether that is more than a repeat. Every run finds an edit that is
+// Left again, so knownSince says when an earlier look first found the object drifted. It is zero if none has.
+func (inv *Inventory) NoteEdit(edit Edit, knownSince time.Time) (isNew bool) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	edits := slices.Clone(inv.current.Edits)
+	mayBeKnown := edit.Fate == Left && !knownSince.IsZero()
+	if mayBeKnown && len(edits) == keptEdits && !slices.ContainsFunc(edits, func(known Edit) bool { return known.Object == edit.Object }) {
+		return false // It has had to make room.
+	}
+	if edit.Fate != Left && !knownSince.IsZero() && settle(edits, edit, knownSince) {
+		inv.current.Edits = edits
+		return true
+	}
 	for i, known := range slices.Backward(edits) {
 		switch {
-		case !known.isLike(edit):
-		case edit.Fate == Left && !known.Latest().Before(driftedSince):
+		case !known.isLike(edit), !known.Settled.IsZero():
+		case mayBeKnown && !known.Latest().Before(knownSince):
 			return false
 		case edit.Time.Sub(known.Latest()) < repeatTime:
 			edits[i].Last = edit.Time
@@ -95,6 +105,18 @@ func (inv *Inventory) NoteEdit(edit Edit, driftedSince time.Time) (isNew bool) {
 	}
 	inv.current.Edits = fairestOf(append(edits, edit))
 	return true
+}
+
+// settle gives the edits that were left in an object the fate of this one, and reports whether one of them is the same.
+func settle(edits []Edit, edit Edit, since time.Time) (isKnown bool) {
+	for i, known := range edits {
+		if known.Object == edit.Object && known.Fate == Left && !known.Latest().Before(since) {
+			edits[i].Fate = edit.Fate
+			edits[i].Settled = edit.Time
+			isKnown = isKnown || slices.Equal(known.Fields, edit.Fields)
+		}
+	}
+	return isKnown
 }
 
 // fairestOf drops the oldest edits of whoever has the most, so that a busy controller cannot push a person's edit out.
@@ -113,7 +135,7 @@ func fairestOf(edits []Edit) []Edit {
 }
 
 func mergeEdits(base, ours, theirs []Edit) []Edit {
-	merged := mergeLog(base, ours, theirs, func(a, b Edit) bool { return a.isLike(b) && a.Time.Equal(b.Time) })
+	merged := mergeLog(base, ours, theirs, func(a, b Edit) bool { return a.Object == b.Object && a.Time.Equal(b.Time) })
 	slices.SortStableFunc(merged, func(a, b Edit) int { return a.Time.Compare(b.Time) })
 	return fairestOf(merged)
 }

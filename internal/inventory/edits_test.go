@@ -63,6 +63,18 @@ func TestWhenAnEditIsNews(t *testing.T) {
 	}
 }
 
+func TestEditsThatStayAreNotedOnceHoweverMany(t *testing.T) {
+	inv := InMemory()
+	for n := range 2 * keptEdits {
+		inv.NoteEdit(editOf(fmt.Sprint(n), "lens", Left, 0), time.Time{})
+	}
+	for n := range 2 * keptEdits {
+		if inv.NoteEdit(editOf(fmt.Sprint(n), "lens", Left, 24*time.Hour), noon) {
+			t.Fatal("the next run notes it again: ", n)
+		}
+	}
+}
+
 func TestPauseIsOneSpanUntilItEnds(t *testing.T) {
 	inv := InMemory()
 	note := func(at, until time.Duration) {
@@ -78,7 +90,7 @@ func TestPauseIsOneSpanUntilItEnds(t *testing.T) {
 	note(3*time.Hour, 0)
 	note(4*time.Hour, 6*time.Hour)
 	note(5*time.Hour, 0)
-	want := []PauseSpan{{Since: noon, Until: noon.Add(2 * time.Hour)}, {Since: noon.Add(4 * time.Hour), Until: noon.Add(5 * time.Hour), Lifted: true}}
+	want := []PauseSpan{{Since: noon, Until: noon.Add(2 * time.Hour)}, {Since: noon.Add(4 * time.Hour), Until: noon.Add(6 * time.Hour), Lifted: noon.Add(5 * time.Hour)}}
 	if !slices.Equal(inv.Pauses(), want) {
 		t.Fatalf("%+v", inv.Pauses())
 	}

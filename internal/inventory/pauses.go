@@ -14,9 +14,9 @@ type PauseSpan struct {
 	// Object is zero for the pause of the whole set.
 	Object object.ID `json:"object,omitzero"`
 	Since  time.Time `json:"since"`
-	// Until is when it runs out or, if it was Lifted, when a run saw that.
+	// Until is when it runs out. Lifted is when a run saw that somebody had ended it before, or zero.
 	Until  time.Time `json:"until"`
-	Lifted bool      `json:"lifted,omitempty"`
+	Lifted time.Time `json:"lifted,omitzero"`
 	Reason string    `json:"reason,omitempty"`
 	// Manager has set it, and User is the person. Either may be unknown.
 	Manager string `json:"manager,omitempty"`
@@ -35,15 +35,16 @@ func (inv *Inventory) NotePause(pause PauseSpan, now time.Time) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	pauses := slices.Clone(inv.current.Pauses)
-	open := slices.IndexFunc(pauses, func(known PauseSpan) bool { return known.Object == pause.Object && known.Until.After(now) })
+	open := slices.IndexFunc(pauses, func(known PauseSpan) bool {
+		return known.Object == pause.Object && known.Lifted.IsZero() && known.Until.After(now)
+	})
 	switch {
 	case open < 0 && pause.Until.IsZero():
 		return
 	case open < 0:
 		pauses = append(pauses, pause)
 	case pause.Until.IsZero():
-		pauses[open].Until = now.UTC().Truncate(time.Millisecond)
-		pauses[open].Lifted = true
+		pauses[open].Lifted = now.UTC().Truncate(time.Millisecond)
 	default:
 		pauses[open].Until = pause.Until
 		pauses[open].Reason = pause.Reason

@@ -51,7 +51,7 @@ func entryLines(e status.Entry, detailed bool) []line {
 		lines = append(lines, newLine(plain, `%s  "%s"`, indent, words))
 	}
 	if e.Failure != "" {
-		lines = append(lines, newLine(faulty, "%s  %s", indent, e.Cause()))
+		lines = append(lines, newLine(faulty, "%s  %s", indent, e.Failure))
 	}
 	changes := e.Changes
 	if !detailed {

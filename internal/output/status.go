@@ -162,6 +162,8 @@ func stateOf(set status.Guarded) string {
 		return "errors; see the daemon's log"
 	case set.Unverified != "":
 		return "unverified: " + set.Unverified
+	case set.Failing != "":
+		return "guarded; " + set.Failing
 	case set.NotReady > 0:
 		return fmt.Sprintf("guarded; %d not ready", set.NotReady)
 	}

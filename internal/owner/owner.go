@@ -72,8 +72,9 @@ type Provider interface {
 // Offer is the desired state now.
 type Offer struct {
 	// Snapshot is nil if there is nothing to do, or the revision is broken.
-	Snapshot *desired.Snapshot
-	Revision string
+	Snapshot   *desired.Snapshot
+	Revision   string
+	Authorship object.Authorship
 	// Fault is what is wrong with the revision, or with the way to it.
 	Fault    error
 	Warnings []string

@@ -59,8 +59,12 @@ func newSite(o Overview, live bool) *site {
 		if len(r.problems) > 0 {
 			r.State = r.problems[0].State
 		}
-		for _, state := range append(r.Also(), r.State) {
-			words = append(words, state.Word)
+		words = append(words, r.State.Word)
+		for _, p := range r.problems[:min(len(r.problems), problemsInAll)] {
+			words = append(words, p.State.Word, p.Object, p.Text, p.Reason)
+			for _, edit := range p.Edits {
+				words = append(words, edit.User, edit.Manager)
+			}
 		}
 		r.Find = strings.ToLower(strings.Join(words, " "))
 		s.rows = append(s.rows, r)
@@ -154,12 +158,14 @@ func (s *site) headline() string {
 		return "trueup needs attention"
 	case all == 0:
 		return "No sets yet"
+	case s.rows[0].State != healthy:
+		return "Changes are on their way"
 	}
 	return "Nothing is wrong"
 }
 
 func (s *site) list(query string) *setsView {
-	v := &setsView{Headline: s.headline(), State: healthy, Sections: []section{{Title: "Needs attention"}, {Title: "In progress"}, {Title: "Healthy"}}}
+	v := &setsView{Headline: s.headline(), Sections: []section{{Title: "Needs attention"}, {Title: "In progress"}, {Title: "Healthy"}}}
 	switch {
 	case len(s.rows) > 0 && s.rows[0].needsAttention():
 		v.State = s.rows[0].State
@@ -167,6 +173,8 @@ func (s *site) list(query string) *setsView {
 		v.State = unguarded
 	case len(s.rows) == 0:
 		v.State = waiting
+	default:
+		v.State = s.rows[0].State
 	}
 	for _, r := range s.rows {
 		if len(v.Counts) == 0 || v.Counts[len(v.Counts)-1].State != r.State {
@@ -197,6 +205,9 @@ type detail struct {
 func (s *site) detail(r *row) detail {
 	problems := slices.Concat(r.problems, heldBack(r.Set))
 	d := detail{row: r, Problems: problems[:min(len(problems), problemsInAll)], Omitted: max(len(problems)-problemsInAll, 0), Notes: notesOf(r.Set)}
+	if s.Live && r.Drifted > 0 && len(r.Images) > 0 {
+		d.Notes = append(d.Notes, "The images are those of the manifests. An object that has drifted may have another.")
+	}
 	for _, name := range r.DependsOn {
 		needed := &row{Set: status.Set{Name: name}}
 		if at := slices.IndexFunc(s.rows, func(other *row) bool { return other.Group == r.Group && other.Name == name }); at >= 0 {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/trueup-gitops/trueup/internal/cause"
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -64,14 +65,14 @@ func problemsOf(s status.Set, now time.Time) []problem {
 	switch {
 	case s.Abandoned:
 		add(abandoned, "it has left the sets file, so its objects stay and are not guarded")
-	case s.Unguarded != "" && !slices.Contains(s.Failures, s.Unguarded):
+	case s.Unguarded != "":
 		add(unguarded, s.Unguarded)
 	case s.Unjudged > 0:
 		add(unknown, count(s.Unjudged, "object")+" cannot be seen, for lack of rights or of a connection")
 	}
 	switch w := s.Waiting; {
 	case w != nil && !w.Failed && w.Since.IsZero():
-		add(waiting, strings.TrimPrefix(status.RevisionName(w.Revision, w.Commit)+": ", ": ")+w.Reason)
+		add(waiting, cmp.Or(status.RevisionName(w.Revision, w.Commit), "its source")+" is not deployed, as "+w.Reason)
 	case w != nil && !w.Failed:
 		add(rollingOut, status.RevisionName(w.Revision, w.Commit)+": "+w.Reason)
 	case w == nil && s.Unfinished:
@@ -86,21 +87,22 @@ func shareable(text string) string { return status.ShortRevisions(redact.Values(
 // failures leaves out those that only say again what is known of an object.
 func failures(s status.Set, known []problem) (problems []problem) {
 	texts := slices.Clone(s.Failures)
-	if w := s.Waiting; len(texts) == 0 && s.Refused != nil {
-		texts = append(texts, s.Refused.Message)
-	} else if len(texts) == 0 && w != nil && w.Failed && len(s.Deploys) > 0 && !w.Since.IsZero() {
-		texts = append(texts, cmp.Or(s.Deploys[0].Failure, w.Reason))
-	} else if len(texts) == 0 && w != nil && w.Failed {
-		texts = append(texts, strings.TrimPrefix(w.Reason, "it has failed: "))
+	if r := s.Refused; r != nil {
+		p := problem{State: failed, Text: status.ShortRevisions(r.Revision) + " was refused, and nothing of it was written", Reason: r.Subject}
+		if r.Author != "" {
+			p.Text = r.Author + "'s commit " + p.Text
+		}
+		problems = append(problems, p)
+		if len(texts) == 0 {
+			texts = []string{r.Cause}
+		}
 	}
 	if s.Error != "" {
 		texts = append(texts, s.Error)
 	}
 	for _, text := range texts {
-		at := slices.IndexFunc(known, func(p problem) bool {
-			return p.State.Tone == failed.Tone && p.Object != "" && (strings.Contains(text, p.Object+" ") || strings.Contains(text, p.Object+":"))
-		})
-		if at < 0 || !strings.Contains(text, "ready") && known[at].State != failed {
+		// The error of a gate begins with the object and a verb, and that of a write has a colon there.
+		if !slices.ContainsFunc(known, func(p problem) bool { return p.State.Tone == failed.Tone && strings.HasPrefix(text, p.Object+" ") }) {
 			problems = append(problems, withCommand(problem{State: failed}, text))
 		}
 	}
@@ -108,7 +110,7 @@ func failures(s status.Set, known []problem) (problems []problem) {
 }
 
 func withCommand(p problem, text string) problem {
-	p.Text, p.Command, _ = strings.Cut(shareable(text), "; run: ")
+	p.Text, p.Command, _ = strings.Cut(shareable(text), cause.CommandMark)
 	return p
 }
 
@@ -126,6 +128,9 @@ func objectProblems(s status.Set, now time.Time) (problems []problem) {
 		}
 		if o.Drifted && (len(o.Edits) > 0 || !o.Unready) {
 			p.State, p.Text = drifted, "differs from its manifest"
+			if o.Fight {
+				p.Text = "a fight: another writer keeps changing it back, so corrections are spaced out"
+			}
 			for _, edit := range o.Edits {
 				edit.Paths = slices.Clone(edit.Paths)
 				for i, path := range edit.Paths {
@@ -182,14 +187,10 @@ func pauseProblems(s status.Set) (problems []problem) {
 	return problems
 }
 
-// heldBack says what waits of each object that has no other problem.
+// heldBack says why each object waits that the newest revision has not reached.
 func heldBack(s status.Set) (problems []problem) {
-	for _, o := range s.Attention {
-		for _, text := range list.Where(o.Problems, func(text string) bool {
-			return strings.HasPrefix(text, "held back: ") || strings.HasPrefix(text, "not created: ")
-		}) {
-			problems = append(problems, problem{State: waiting, Object: o.ID().String(), Text: shareable(text)})
-		}
+	for _, o := range list.Where(s.Attention, func(o status.Attention) bool { return o.Held != "" }) {
+		problems = append(problems, problem{State: waiting, Object: o.ID().String(), Text: shareable(o.Held)})
 	}
 	return problems
 }

@@ -13,6 +13,9 @@ import (
 // A daemon's page has a link to what is older. A file has the rest on the page of each set.
 const momentsOnAPage, momentsInAFile = 200, 2000
 
+// manyRepeats is more than a person would try.
+const manyRepeats = 5
+
 // timeline has the newest first.
 type timeline struct {
 	Moments []moment
@@ -32,17 +35,17 @@ type moment struct {
 }
 
 // Why has no values.
-func (m moment) Why() string { return shareable(m.Cause()) }
+func (m moment) Why() string { return shareable(m.Failure) }
 
 // State has the sign and the tone of the outcome.
 func (m moment) State() state {
 	switch {
 	case m.Failure != "", m.Result == string(inventory.Failed), m.Health == inventory.NotReady:
 		return failed
+	case m.Result == string(inventory.Left), m.Repeats >= manyRepeats:
+		return drifted
 	case m.Health == inventory.BecameReady, m.Kind == status.Correction:
 		return healthy
-	case m.Result == string(inventory.Left):
-		return drifted
 	}
 	return state{Tone: "plain"}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/redact"
+	"github.com/trueup-gitops/trueup/internal/report"
 )
 
 // maxReason bounds a controller's message, which may hold a whole log.
@@ -26,7 +27,12 @@ const maxReason = 400
 func secretsFor(snap *desired.Snapshot, manifest *object.Manifest) redact.Secrets {
 	secrets := slices.Clip(snap.Secrets())
 	if manifest != nil && manifest.Sensitive {
-		secrets.AddObject(manifest.Object().Object)
+		u := manifest.Object()
+		secrets.AddObject(u.Object)
+		for _, image := range report.ImagesIn(u) { // A runtime quotes an image in parts, such as without its tag.
+			parts := strings.FieldsFunc(image, func(r rune) bool { return strings.ContainsRune("/:@", r) })
+			secrets = append(secrets, redact.Secrets(parts).Long()...)
+		}
 	}
 	return secrets
 }

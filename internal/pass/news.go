@@ -27,13 +27,12 @@ func (r *Runner) announce(result Result) {
 	case !s.Cluster.Discovered(): // An Event would not arrive either.
 		s.Tell(telemetry.Event{Reason: "PassFailed", Warning: true, Message: "failed: " + failure, Audience: telemetry.Team})
 	case result.refused != "":
-		const refusal = "refused %s, and wrote none of it: %s"
-		event := telemetry.Event{Reason: telemetry.RevisionRefused, Warning: true, Revision: result.refused}
-		event.Audience, event.Message = telemetry.Team, fmt.Sprintf(refusal, result.refused, failure)
-		s.Tell(event)
-		// This Event is all that a refusal leaves in the cluster, so status and wait take the cause from it.
-		event.Audience, event.Message = telemetry.Cluster, fmt.Sprintf(refusal, result.refused, object.Few(result.Report.Causes()))
-		s.Tell(event)
+		refusal := report.Refusal{Revision: result.refused, Authorship: result.refusedBy, Cause: failure}
+		s.Tell(telemetry.Event{Reason: telemetry.RevisionRefused, Warning: true, Message: refusal.Message(), Audience: telemetry.Team})
+		refusal.Cause = object.Few(result.Report.Causes()) // status and wait have no log to look in.
+		s.Tell(telemetry.Event{
+			Reason: telemetry.RevisionRefused, Warning: true, Message: refusal.Message(), Annotations: refusal.Annotations(), Audience: telemetry.Cluster,
+		})
 	case s.Deploys() && result.Report.Revision != "":
 		s.Tell(telemetry.Event{Reason: "PassFailed", Warning: true, Message: fmt.Sprintf("failed at %s: %s", result.Report.Revision, failure)})
 	default:

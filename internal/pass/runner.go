@@ -15,6 +15,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/engine"
 	"github.com/trueup-gitops/trueup/internal/inventory"
+	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/owner"
 	"github.com/trueup-gitops/trueup/internal/pace"
 	"github.com/trueup-gitops/trueup/internal/report"
@@ -47,6 +48,7 @@ type Runner struct {
 	// checkedStale is the rendering for which the objects that await --prune were last looked for.
 	checkedStale inventory.Identity
 	blockers     *cascade.Blockers
+	refusals     refusalLog
 	// observed is what Flux or Helm was last seen to have deployed.
 	observed *desired.Snapshot
 }
@@ -75,8 +77,9 @@ type Result struct {
 	NextAt time.Time
 
 	// deployed is the deploy that the pass has completed, if any, and refused the newest revision, if that was refused.
-	deployed *inventory.Deploy
-	refused  string
+	deployed  *inventory.Deploy
+	refused   string
+	refusedBy object.Authorship
 	// isRefused is set if what was offered has not come into force. outdated is set if the offer must be asked for again.
 	isRefused, outdated bool
 	// unready has those of the report's errors that say why an object is not ready. They are masked.
@@ -118,6 +121,7 @@ func (r *Runner) Pass(ctx context.Context, request Request) (result Result) {
 	}
 	r.logged = result.Report.LogProblems(s.Log, r.logged)
 	r.noteOwnersDeploy()
+	r.refusals.note(result)
 	r.announcePinsEnd()
 	r.announce(result)
 	if s.Sibling != nil {
@@ -158,6 +162,7 @@ func (r *Runner) passOverCurrent(ctx context.Context, request Request, rendering
 	if result.outdated && renderings > 1 && s.Owner.Refresh(ctx) == nil {
 		return r.passOverCurrent(ctx, request, renderings-1)
 	}
+	result.refusedBy = offer.Authorship
 	result.Report.Waiting = cmp.Or(offer.Waiting, result.Report.Waiting)
 	return result
 }

@@ -11,8 +11,8 @@ const Elided = "…"
 var (
 	// fieldValue is how the API server quotes what it refuses, up to its reason or the next error.
 	fieldValue = regexp.MustCompile(`((?:Invalid|Unsupported|Duplicate) value|Not found): (?:"(?:[^"\\]|\\.)*"|[^\s{\[]*[{\[].*[}\])]|[^\s:,\]]+)`)
-	// quoted also takes the word before the quote.
-	quoted = regexp.MustCompile(`(\w*)([ :=(\[{,]+|^)("(?:[^"\\]|\\.)*"|'[^']*'|` + "`[^`]*`" + `)`)
+	// quoted also takes the word before the quote. What a schema allows is nobody's value, and is taken whole.
+	quoted = regexp.MustCompile(`supported values: (?:"[\w./-]*"(?:, )?)+|(\w*)([ :=(\[{,]+|^)("(?:[^"\\]|\\.)*"|'[^']*'|` + "`[^`]*`" + `)`)
 	// namingWord is one after which a quote has the name of something.
 	namingWord = regexp.MustCompile(`(?i)^(image|reference|container|name|namespace|field|key|kind|version|group|resource|user|webhook|policy|binding|` +
 		`\w*policy|volume|secret|configmap|serviceaccount|persistentvolumeclaim|storageclass|service|deployment|statefulset|daemonset|job|apps|batch|io|` +
@@ -25,6 +25,9 @@ func Values(message string) string {
 	return quoted.ReplaceAllStringFunc(message, func(match string) string {
 		parts := quoted.FindStringSubmatch(match)
 		word, gap := parts[1], parts[2]
+		if strings.HasPrefix(match, "supported values: ") {
+			return match
+		}
 		if namingWord.MatchString(word) && (gap == " " || (gap == "=" && word == "name")) {
 			return match
 		}

@@ -5,7 +5,7 @@ import "testing"
 func TestValues(t *testing.T) {
 	for message, want := range map[string]string{
 		`Service "web" is invalid: spec.ports[0].port: Invalid value: 70000: must be between 1 and 65535`: `Service "web" is invalid: spec.ports[0].port: Invalid value: …: must be between 1 and 65535`,
-		`spec.type: Unsupported value: "a \"b\": c": supported values: "X", "Y"`:                          `spec.type: Unsupported value: …: supported values: …, …`,
+		`spec.type: Unsupported value: "a \"b\": c": supported values: "X", "Y"`:                          `spec.type: Unsupported value: …: supported values: "X", "Y"`,
 		`spec.selector: Invalid value: {"matchLabels":{"app":"internal"}}: field is immutable`:            `spec.selector: Invalid value: …: field is immutable`,
 		`spec: Invalid value: v1.Selector{Labels:map[string]string{"a":"b"}}: field is immutable`:         `spec: Invalid value: …: field is immutable`,
 		`Failed to pull image "shop:v2": not found`:                                                       `Failed to pull image "shop:v2": not found`,

@@ -79,7 +79,7 @@ func NewServices(addresses, vaults []string) (*Services, error) {
 	return s, nil
 }
 
-// admit keeps a file from having the service send its token to a server, or to a path, of the file's choice.
+// admit keeps a file from having the service send its token to a server of the file's choice, or ask a vault for anything but to decrypt.
 func (s *Services) admit(key *keyservice.Key) error {
 	var address, within string
 	if vault := key.GetVaultKey(); vault != nil {
@@ -108,8 +108,11 @@ func nameOf(key *keyservice.Key) string {
 	case key.GetAzureKeyvaultKey() != nil:
 		azure := key.GetAzureKeyvaultKey()
 		return strings.TrimRight(azure.GetVaultUrl(), "/") + "/keys/" + azure.GetName() + "/" + azure.GetVersion()
+	case key.GetKmsKey() != nil: // The file also says which role and profile the service is to use.
+		aws := key.GetKmsKey()
+		return strings.TrimSuffix(strings.TrimSuffix(aws.GetArn()+"+"+aws.GetRole(), "+")+"|"+aws.GetAwsProfile(), "|")
 	}
-	return key.GetKmsKey().GetArn() + key.GetGcpKmsKey().GetResourceId() + key.GetHckmsKey().GetKeyId()
+	return key.GetGcpKmsKey().GetResourceId() + key.GetHckmsKey().GetKeyId()
 }
 
 // decrypt asks each service in turn.

@@ -131,6 +131,7 @@ func (s *Set) Fetch(ctx context.Context) (owner.Offer, error) {
 	})
 	var offer owner.Offer
 	offer.Revision, offer.Fault = s.source.Fetch(ctx)
+	offer.Authorship = s.source.Authorship()
 	reading.Wait()
 	if clusterErr != nil {
 		return owner.Offer{Revision: offer.Revision}, errors.Join(offer.Fault, clusterErr)

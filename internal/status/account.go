@@ -32,7 +32,9 @@ type Finding struct {
 // Drift says whether an object Differs from its manifest. If it is Unchecked, only a pass can tell.
 type Drift struct {
 	Differs, Unchecked bool
-	Edits              []scan.Write
+	// Fight is set while another writer keeps changing it back. Only a daemon knows that.
+	Fight bool
+	Edits []scan.Write
 }
 
 // account sums a set's inventory and findings up. It makes no request.
@@ -58,6 +60,10 @@ func (a *account) takeInventory(stored *inventory.Inventory) {
 	if head := stored.Head(); head != nil {
 		s.Recorded = ownership.LastWritten(head).UTC()
 	}
+	if last := stored.LastDeploy(); s.Waiting != nil && last.Result == inventory.Failed && last.Rendering.Content == revisions.Content {
+		s.Waiting.Failed = true
+		s.Failures = []string{cmp.Or(last.Failure, s.Waiting.Reason)}
+	}
 	s.takePin(stored.Pin().At(a.now), revisions)
 	s.log = log{deploys: stored.History(), pins: stored.PinChanges(), pauses: stored.Pauses(), edits: stored.Edits()}
 	for _, deploy := range slices.Backward(s.log.deploys) {
@@ -65,9 +71,6 @@ func (a *account) takeInventory(stored *inventory.Inventory) {
 		deploy.Rendering = inventory.Rendering{Origin: deploy.Rendering.Origin} // Its digests tell nobody anything.
 		deploy.Alike = nil
 		s.Deploys = append(s.Deploys, deploy)
-	}
-	if last := stored.LastDeploy(); delivery.Lags(revisions) && last.Result == inventory.Failed && last.Rendering.Content == revisions.Content {
-		s.Waiting.Failed = true
 	}
 	for _, held := range delivery.Held {
 		a.held[held.ID] = held
@@ -132,6 +135,7 @@ func (a *account) add(f Finding) {
 	case f.Drift.Differs:
 		s.Drifted++
 		attention.Drifted = true
+		attention.Fight = f.Drift.Fight
 		attention.Edits = f.Drift.Edits
 		note(describeDrift(f))
 	case f.Drift.Unchecked:
@@ -139,6 +143,7 @@ func (a *account) add(f Finding) {
 		note("written since it last matched; only a pass can tell whether it differs")
 	}
 	if isHeld {
+		attention.Held = held.Reason
 		note("held back: " + held.Reason)
 	}
 	if fixMerged {
@@ -243,7 +248,8 @@ func (a *account) addToWave(id object.ID, rank inventory.Rank, isHeld, isUnready
 func (a *account) end(targetOf func(object.ID) scan.Target) {
 	s := a.set
 	for _, id := range slices.SortedFunc(maps.Keys(a.held), object.Compare) {
-		s.Attention = append(s.Attention, Attention{Target: targetOf(id), Problems: []string{"not created: " + a.held[id].Reason}})
+		reason := a.held[id].Reason
+		s.Attention = append(s.Attention, Attention{Target: targetOf(id), Problems: []string{"not created: " + reason}, Held: reason})
 		a.addToWave(id, a.held[id].Rank, true, false)
 	}
 	s.Images = slices.Compact(slices.Sorted(slices.Values(s.Images)))

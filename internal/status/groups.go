@@ -80,7 +80,9 @@ func (s *Set) takeGroup(name string, member record.Set) {
 func (s *Set) noteGroupsWait() {
 	if member := s.InGroup; s.Waiting == nil && !s.Abandoned && (member.Waiting != "" || s.undeployed) {
 		s.Waiting = &Waiting{Revision: "sha1:" + member.Seen, Commit: member.Seen, Reason: cmp.Or(member.Waiting, "its first pass has yet to end")}
-		s.Waiting.Failed = member.Failed
+		if s.Waiting.Failed = member.Failed; member.Failed && len(s.Failures) == 0 && s.Refused == nil {
+			s.Failures = []string{member.Waiting}
+		}
 		if strings.Contains(member.Seen, ":") || member.Seen == "" { // It is no commit, but a digest.
 			s.Waiting.Revision, s.Waiting.Commit = cmp.Or(member.Seen, member.Since), ""
 		}

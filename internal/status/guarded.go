@@ -106,6 +106,9 @@ func (g Guarded) asSet() Set {
 	if g.Errors > 0 {
 		s.Failures = []string{"its daemon has errors; the daemon's own page and log say which"}
 	}
+	if g.Failing != "" {
+		s.takeOwnersFailure(g.Failing)
+	}
 	for _, o := range g.Unready {
 		s.Attention = append(s.Attention, Attention{Target: targetNamed(o.Name), Problems: []string{"not ready: " + o.Cause}, Unready: true})
 	}

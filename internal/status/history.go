@@ -7,6 +7,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/inventory"
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/report"
 )
 
 // log is what an inventory has of a set's past. Each part has the oldest first.
@@ -15,6 +16,8 @@ type log struct {
 	pins    []inventory.PinChange
 	pauses  []inventory.PauseSpan
 	edits   []inventory.Edit
+	// refusals are from Events, or from a daemon's memory.
+	refusals []report.Refusal
 }
 
 // History is the result of trueup history. Its JSON is trueup's output.
@@ -74,6 +77,8 @@ type Entry struct {
 	// Repeats counts how often an edit came again. Time is then that of the last, and First that of the first.
 	Repeats int       `json:"repeats,omitempty"`
 	First   time.Time `json:"first,omitzero"`
+	// Settled is when an edit that was left at first was taken back.
+	Settled time.Time `json:"settled,omitzero"`
 }
 
 // History returns what has happened since then, which may be zero.
@@ -90,7 +95,9 @@ func (r Report) History(since time.Time) History {
 	slices.SortStableFunc(h.Entries, NewestFirst)
 	for i := range h.Entries {
 		e := &h.Entries[i]
-		e.Time, e.First, e.Until = e.Time.Truncate(time.Second), e.First.Truncate(time.Second), e.Until.Truncate(time.Second)
+		for _, at := range []*time.Time{&e.Time, &e.First, &e.Until, &e.Settled} {
+			*at = at.Truncate(time.Second)
+		}
 	}
 	return h
 }
@@ -101,9 +108,8 @@ func NewestFirst(a, b Entry) int { return b.Time.Compare(a.Time) }
 // Entries returns the set's history, the newest first.
 func (s Set) Entries(now time.Time) []Entry {
 	entries := slices.Concat(s.deployEntries(), pinEntries(s.log.pins), pauseEntries(s.log.pauses, now), editEntries(s.log.edits))
-	if r := s.Refused; r != nil {
-		// An Event has whole seconds, and this one is later than the last deploy.
-		entries = append(entries, Entry{Time: r.Time.Add(time.Second - 1), Kind: Refused, Revision: r.Revision, Failure: r.Message})
+	for _, r := range s.log.refusals {
+		entries = append(entries, Entry{Time: r.Time, Kind: Refused, Revision: r.Revision, By: r.Author, Subject: r.Subject, Failure: r.Cause})
 	}
 	for i := range entries {
 		entries[i].Namespace, entries[i].Set = s.Namespace, s.Name
@@ -146,11 +152,10 @@ func pauseEntries(pauses []inventory.PauseSpan, now time.Time) (entries []Entry)
 			begin.Managers = []string{p.Manager}
 		}
 		entries = append(entries, begin)
-		if end := (Entry{Time: p.Until, Kind: PauseEnded, Object: p.Object, Result: "ran out"}); !p.Until.After(now) {
-			if p.Lifted {
-				end.Result = "lifted"
-			}
-			entries = append(entries, end)
+		if !p.Lifted.IsZero() {
+			entries = append(entries, Entry{Time: p.Lifted, Kind: PauseEnded, Object: p.Object, Result: "lifted"})
+		} else if !p.Until.After(now) {
+			entries = append(entries, Entry{Time: p.Until, Kind: PauseEnded, Object: p.Object, Result: "ran out"})
 		}
 	}
 	return entries
@@ -160,7 +165,7 @@ func editEntries(edits []inventory.Edit) (entries []Entry) {
 	for _, edit := range edits {
 		entry := Entry{
 			Time: edit.Latest(), Kind: Edited, Object: edit.Object, By: edit.User, Managers: edit.Managers(), Result: string(edit.Fate),
-			Deleted: edit.Deleted, Fields: edit.Fields, MoreFields: edit.MoreFields, Repeats: edit.Repeats,
+			Deleted: edit.Deleted, Fields: edit.Fields, MoreFields: edit.MoreFields, Repeats: edit.Repeats, Settled: edit.Settled,
 		}
 		if edit.Fate == inventory.Corrected {
 			entry.Kind = Correction

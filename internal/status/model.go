@@ -57,7 +57,7 @@ type Set struct {
 	// Error says why the inventory cannot be read.
 	Error string `json:"error,omitempty"`
 
-	// Failures says why the last pass has failed, and Unguarded and Unverified are as in a report. Only a daemon knows these.
+	// Failures says why the last pass has failed. Unguarded and Unverified are as in a report.
 	Failures              []string `json:"-"`
 	Unguarded, Unverified string   `json:"-"`
 	// Restored is set if a rollback has put the revision in force.
@@ -113,6 +113,9 @@ type Attention struct {
 	Unready bool `json:"unready,omitempty"`
 	// Failed is set if it will not become ready either.
 	Failed bool `json:"failed,omitempty"`
+	Fight  bool `json:"-"`
+	// Held says why the newest revision has not reached it, or is "".
+	Held string `json:"-"`
 	// Drifted is set if it differs from its manifest. Edits says who has changed which fields, if that is known.
 	Drifted bool         `json:"drifted,omitempty"`
 	Edits   []scan.Write `json:"edits,omitempty"`

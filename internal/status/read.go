@@ -137,6 +137,11 @@ func (r *reading) drift(record inventory.Record, f found) Drift {
 	case f.seen.UID == record.UID && f.seen.State == record.State:
 		return Drift{}
 	case len(f.edits) > 0:
+		for i := range f.edits {
+			if record.SecretKeys {
+				f.edits[i].Paths = []string{redact.Mask}
+			}
+		}
 		return Drift{Differs: true, Edits: f.edits}
 	case !record.DriftedSince.IsZero():
 		return Drift{Differs: true}

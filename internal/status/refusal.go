@@ -11,16 +11,18 @@ import (
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/inventory/secrets"
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/report"
 	"github.com/trueup-gitops/trueup/internal/scan"
 	"github.com/trueup-gitops/trueup/internal/telemetry"
 )
 
 // Refusal is a revision that was refused after the one in force was deployed.
 type Refusal struct {
-	Time    time.Time `json:"time"`
-	Message string    `json:"message"`
-	// Revision is "" if an earlier release has refused it.
-	Revision string `json:"revision,omitempty"`
+	Time     time.Time `json:"time"`
+	Message  string    `json:"message"`
+	Revision string    `json:"revision"`
+	object.Authorship
+	Cause string `json:"-"`
 }
 
 // findRefusal goes by the Events on the inventory, as a refused revision writes nothing else.
@@ -41,13 +43,21 @@ func (r *reading) noteRefusal(u *unstructured.Unstructured, since time.Time) {
 	if runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, &event) != nil {
 		return
 	}
-	refusal := &Refusal{Time: event.LastTimestamp.UTC(), Message: event.Message, Revision: event.Annotations[telemetry.RevisionKey]}
+	refusal := report.RefusalOf(event.LastTimestamp.UTC(), event.Message, event.Annotations)
 	// An Event has whole seconds. Within one, only its revision shows whether the set has moved on.
-	isSameSecond := refusal.Time.Equal(since) && refusal.Revision != ""
 	isDeployed := refusal.Revision == r.set.Revision || (r.set.Waiting != nil && refusal.Revision == r.set.Waiting.Revision)
-	if known := r.set.Refused; (refusal.Time.After(since) || (isSameSecond && !isDeployed)) && (known == nil || !refusal.Time.Before(known.Time)) {
-		r.set.Refused = refusal
+	stands := refusal.Time.After(since) || (refusal.Time.Equal(since) && !isDeployed)
+	if known := r.set.Refused; stands && (known == nil || !refusal.Time.Before(known.Time)) {
+		r.set.Refused = refusalOf(refusal)
 	}
+	if stands { // It must come after a deploy of the same second.
+		refusal.Time = refusal.Time.Add(time.Second - 1)
+	}
+	r.set.log.refusals = append(r.set.log.refusals, refusal)
+}
+
+func refusalOf(r report.Refusal) *Refusal {
+	return &Refusal{Time: r.Time, Message: r.Message(), Revision: r.Revision, Authorship: r.Authorship, Cause: r.Cause}
 }
 
 // ReadRefusal returns the last refusal of a set that has no inventory, or nil. Its namespace may be "".

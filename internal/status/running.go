@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/trueup-gitops/trueup/internal/cause"
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/group/record"
 	"github.com/trueup-gitops/trueup/internal/inventory"
@@ -30,7 +31,10 @@ type Running struct {
 	MaxPause  time.Duration
 	// Report is the latest, with the corrections since. It has no Name before the first pass has ended.
 	Report report.Report
-	// Findings lack their Drift, which is in the report. Unwatched counts the objects that have none.
+	// Refusals has the oldest first. RefusalStands is set if the last is the newest revision.
+	Refusals      []report.Refusal
+	RefusalStands bool
+	// Findings lack most of their Drift, which is in the report. Unwatched counts the objects that have none.
 	Findings  []Finding
 	Unwatched int
 }
@@ -41,6 +45,10 @@ func (r Running) Set(now time.Time) Set {
 	a := newAccount(&s, now, r.MaxPause)
 	a.takeInventory(r.Inventory)
 	a.takeWholePause(r.Pause)
+	s.log.refusals = r.Refusals
+	if r.RefusalStands {
+		s.Refused = refusalOf(r.Refusals[len(r.Refusals)-1])
+	}
 	entries := map[object.ID]report.Entry{}
 	for _, entry := range r.Report.Entries {
 		entries[entry.ID] = entry
@@ -50,11 +58,13 @@ func (r Running) Set(now time.Time) Set {
 		if f.Seen == nil && entry.Action == report.Skipped && f.Record.UID == "" {
 			continue // It is not to exist, or not yet.
 		}
-		f.Drift = driftOf(entry, r.Report.DryRun)
+		f.Drift = driftOf(entry, r.Report.DryRun, f.Drift.Fight)
 		a.add(f)
 	}
 	a.end(func(id object.ID) scan.Target { return scan.TargetOf(id, entries[id].Version) })
-	s.Failures = r.Report.Causes()
+	if len(r.Report.Errors) > 0 {
+		s.Failures = r.Report.Causes()
+	}
 	s.Unguarded, s.Unverified = r.Report.Unguarded, r.Report.Unverified
 	if r.Guarded {
 		r.takeOwner(&s)
@@ -80,27 +90,41 @@ func (r Running) takeOwner(s *Set) {
 	if len(s.Deploys) > 0 {
 		s.Deployed = s.Deploys[0].Time
 	}
-	switch r.Verdict.Status {
-	case decide.Failing, decide.Blocked:
-		s.Failures = append(s.Failures, r.Verdict.Reason)
-	case decide.Busy:
+	if r.Verdict.HasFailed() {
+		s.takeOwnersFailure(r.Verdict.Reason)
+	} else if r.Verdict.Status == decide.Busy {
 		s.Waiting = &Waiting{Revision: s.Revision, Reason: r.Verdict.Reason}
 		s.Unguarded = ""
 	}
 }
 
+// takeOwnersFailure does not quote Flux or Helm, as their messages may have secrets that trueup does not know of.
+func (s *Set) takeOwnersFailure(reason string) {
+	command := "helm history " + s.Name
+	if s.Owner != helmRelease {
+		command = "flux events --for " + s.Owner + "/" + s.Name
+	}
+	s.Failures = append(s.Failures, reason+cause.CommandMark+command+" -n "+s.Namespace)
+	if s.Unguarded == reason {
+		s.Unguarded = ""
+	}
+}
+
+const helmRelease = "Helm release"
+
 // splitGuarded takes apart the name that a report has for a set beside Flux or Helm.
 func splitGuarded(full string) (owner, namespace, name string) {
 	owner = object.Kustomization.Kind
 	if parts := strings.Split(full, "/"); len(parts) > 2 {
-		owner = cmp.Or(map[string]string{"helm": "Helm release"}[parts[0]], parts[0])
+		owner = cmp.Or(map[string]string{"helm": helmRelease}[parts[0]], parts[0])
 	}
 	return owner, path.Base(path.Dir(full)), path.Base(full)
 }
 
-func driftOf(entry report.Entry, dryRun bool) (d Drift) {
+func driftOf(entry report.Entry, dryRun, fight bool) (d Drift) {
 	isCorrected := entry.Action.Applies() && !dryRun
-	d.Differs = entry.Cause == report.CauseDrift && !isCorrected && entry.Action != report.Unchanged
+	d.Fight = fight
+	d.Differs = fight || (entry.Cause == report.CauseDrift && !isCorrected && entry.Action != report.Unchanged)
 	for _, f := range entry.Fields {
 		at := slices.IndexFunc(d.Edits, func(edit scan.Write) bool { return edit.Manager == f.Manager })
 		if at < 0 {

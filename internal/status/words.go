@@ -51,6 +51,9 @@ func (e Entry) Who() string {
 	if e.By != "" && tools != "" {
 		return e.By + " (" + tools + ")"
 	}
+	if e.Kind == Correction || e.Kind == Edited {
+		return cmp.Or(e.By, tools, "somebody")
+	}
 	return cmp.Or(e.By, tools)
 }
 
@@ -69,7 +72,7 @@ func (e Entry) What() string {
 	case e.Kind == Deployed:
 		return "deployed " + revision
 	case e.Kind == Refused:
-		return strings.TrimSpace("refused " + revision)
+		return "committed " + revision
 	case e.Kind == RolledBack:
 		return "rolled back to " + revision
 	case e.Kind == Frozen:
@@ -96,9 +99,13 @@ func (e Entry) What() string {
 func (e Entry) Outcome() string {
 	switch {
 	case e.Kind == Refused:
-		return "nothing written"
+		return "refused"
 	case e.Kind == Deployed && e.Result == string(inventory.Complete):
 		return cmp.Or(string(e.Health), "applied")
+	case e.Result == string(inventory.Waiting):
+		return "unfinished"
+	case !e.Settled.IsZero():
+		return "left, and later " + e.Result
 	case e.Result == string(inventory.Left):
 		return "left as it is"
 	case e.Result == string(inventory.Overwritten):
@@ -107,14 +114,6 @@ func (e Entry) Outcome() string {
 		return fmt.Sprintf("%s %d times", e.Result, e.Repeats+1)
 	}
 	return e.Result
-}
-
-// Cause says why a revision has failed or was refused, or is "".
-func (e Entry) Cause() string {
-	if _, cause, isRefusal := strings.Cut(e.Failure, ", and wrote none of it: "); isRefusal {
-		return cause
-	}
-	return e.Failure
 }
 
 // Unlisted counts the writes of a deploy that its Changes do not name.

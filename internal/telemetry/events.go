@@ -38,6 +38,8 @@ type Event struct {
 	Object          corev1.ObjectReference
 	Warning         bool
 	Reason, Message string
+	// Annotations are for the Event in the cluster.
+	Annotations map[string]string
 	// OfSet is set if the event is about Set as a whole, for which Object only stands.
 	Set   string
 	OfSet bool
@@ -148,9 +150,6 @@ const (
 	RevisionRefused = "RevisionRefused"
 )
 
-// RevisionKey is the annotation of an Event that is about one revision of a set.
-const RevisionKey = "trueup.gitops/revision"
-
 func (r *Recorder) gathers(event Event) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -221,9 +220,7 @@ func createEvent(ctx context.Context, client *cluster.Client, e Event) error {
 		Source: corev1.EventSource{Component: component}, ReportingController: component,
 		FirstTimestamp: metav1.NewTime(e.at), LastTimestamp: metav1.NewTime(e.at),
 	}
-	if e.OfSet && e.Revision != "" {
-		event.Annotations = map[string]string{RevisionKey: e.Revision}
-	}
+	event.Annotations = e.Annotations
 	if e.Warning {
 		event.Type = corev1.EventTypeWarning
 	}
