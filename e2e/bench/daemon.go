@@ -25,6 +25,7 @@ type running struct {
 	*bench
 	process *rig.Process
 	url     string
+	began   time.Time
 	admin   client
 	// corrected gets the name of each object that a correction was seen for.
 	corrected chan string
@@ -35,7 +36,7 @@ type running struct {
 func (b *bench) launch(flags ...string) *running {
 	address := must(rig.FreeAddress())
 	r := &running{bench: b, url: "http://" + address, admin: newClient(b.plane.Admin), corrected: make(chan string, 4*burstEdits), apps: *objects / 4}
-	began := time.Now()
+	r.began = time.Now()
 	r.process = must(rig.Start(b.command(*binary, append(flags, "--listen-addr", address, "--interval=2s")...), filepath.Join(b.plane.Dir, "trueup.log")))
 	b.cleanUps = append(b.cleanUps, r.process.Kill)
 	ready := func() bool { return rig.Answers(http.DefaultClient, r.url+"/readyz") }
@@ -44,7 +45,7 @@ func (b *bench) launch(flags ...string) *running {
 		err = r.process.Await(ready)
 	}
 	check(err)
-	fmt.Printf("- Ready after %.1f s\n", time.Since(began).Seconds())
+	fmt.Printf("- Ready after %.1f s\n", time.Since(r.began).Seconds())
 	return r
 }
 

@@ -95,8 +95,10 @@ func (w *setsWatch) complete(ctx context.Context, sets []Standing) ([]Standing, 
 		case 0:
 			standing := Standing{Namespace: w.request.Status.Namespace, Name: name}
 			standing = standing.as(Waiting, "trueup has deployed no set of that name so far; trueup status lists the sets")
-			if refusal := status.ReadRefusal(ctx, w.client, standing.Namespace, name); refusal != nil && w.goal.isIn(refusal.Revision) {
-				standing = standing.as(Failed, status.ShortRevisions(refusal.Message))
+			for _, refusal := range status.ReadRefusals(ctx, w.client, standing.Namespace, name) {
+				if w.goal.isIn(refusal.Revision) {
+					standing = standing.as(Failed, status.ShortRevisions(refusal.Message()))
+				}
 			}
 			sets = append(sets, standing)
 		case 1:

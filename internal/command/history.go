@@ -16,6 +16,7 @@ import (
 func runHistory(ctx context.Context, client *cluster.Client, options status.Options, length time.Duration, printer output.Printer) error {
 	// The objects can only tell whether the last deploy has become ready since a run last looked.
 	options.Judges = func(s status.Set) bool { return len(s.Deploys) > 0 && s.Deploys[0].Health != inventory.BecameReady }
+	options.SparesCauses = true
 	report, err := status.Read(ctx, client, options)
 	const elsewhere = "the history of what Flux or Helm deploys is on the page of the daemon that guards it (--web), and in flux events and helm history"
 	switch {

@@ -41,7 +41,7 @@ func (r *reading) healthOf(ctx context.Context, record inventory.Record, seen *l
 	if record.Sensitive {
 		now.Reason = "not ready"
 	}
-	if r.explained < cause.Most {
+	if r.explained < cause.Most && !r.options.SparesCauses {
 		r.explained++
 		now.Reason = cause.Of(ctx, r.client, record.ID, seen.UID, cause.Secrets{Values: secrets, InObject: record.Sensitive}).After(now.Reason)
 	}

@@ -31,8 +31,9 @@ type reading struct {
 	client  *cluster.Client
 	options Options
 	*account
-	unseen []scan.Unseen
-	health *health.Judge
+	refusals []report.Refusal
+	unseen   []scan.Unseen
+	health   *health.Judge
 	// explained counts the objects that were looked into.
 	explained int
 
@@ -52,7 +53,7 @@ type found struct {
 func (r *reading) read(ctx context.Context) {
 	s := r.set
 	if s.undeployed {
-		r.findRefusal(ctx, time.Time{})
+		r.takeRefusals(time.Time{})
 		return
 	}
 	stored := secrets.Open(r.client, s.Namespace, s.Name, true)
@@ -62,7 +63,7 @@ func (r *reading) read(ctx context.Context) {
 	}
 	r.takeInventory(stored)
 	r.takeWholePause(decide.SetPause(live.Sight(stored.Head(), live.View{}), decide.Pause{}, stored.GrantedPause(), r.now, r.options.MaxPause))
-	r.findRefusal(ctx, slices.MaxFunc([]time.Time{stored.Revisions().Time, s.Deployed}, time.Time.Compare))
+	r.takeRefusals(slices.MaxFunc([]time.Time{stored.Revisions().Time, s.Deployed}, time.Time.Compare))
 	records := slices.SortedFunc(slices.Values(stored.All()), func(a, b inventory.Record) int { return object.Compare(a.ID, b.ID) })
 	if judges := r.options.Judges; judges != nil && !judges(*s) {
 		s.Unjudged = len(records)

@@ -2,6 +2,8 @@ package status
 
 import (
 	"context"
+	"path"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -9,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/group/record"
 	"github.com/trueup-gitops/trueup/internal/inventory/secrets"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/report"
@@ -25,25 +28,31 @@ type Refusal struct {
 	Cause string `json:"-"`
 }
 
-// findRefusal goes by the Events on the inventory, as a refused revision writes nothing else.
-func (r *reading) findRefusal(ctx context.Context, since time.Time) {
-	head := secrets.Ref(r.set.Namespace, r.set.Name)
-	events, err := r.client.Ref(object.ID{Kind: "Event", Namespace: head.Namespace}, "v1")
-	if err == nil {
-		query := cluster.Query{Ref: events, Fields: "reason=" + telemetry.RevisionRefused + ",involvedObject.name=" + head.Name}
-		_, err = r.client.List(ctx, query, func(u *unstructured.Unstructured, _ cluster.Item) { r.noteRefusal(u, since) })
-	}
+// readRefusals goes by the Events on the inventories, as a refused revision writes nothing else. Its keys are as in a group's record.
+func readRefusals(ctx context.Context, client *cluster.Client, namespace string) (map[string][]report.Refusal, []scan.Unseen) {
+	found := map[string][]report.Refusal{}
+	query := cluster.Query{Ref: cluster.Ref{Resource: cluster.Core("Event", "events"), Namespace: namespace}, Fields: "reason=" + telemetry.RevisionRefused}
+	_, err := client.List(ctx, query, func(u *unstructured.Unstructured, _ cluster.Item) {
+		var event corev1.Event
+		if runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, &event) == nil {
+			key := record.Key(event.Namespace, strings.TrimPrefix(event.InvolvedObject.Name, secrets.Ref("", "").Name))
+			found[key] = append(found[key], report.RefusalOf(event.LastTimestamp.UTC(), event.Message, event.Annotations))
+		}
+	})
 	if err != nil {
-		r.unseen = append(r.unseen, scan.UnseenBecause(events.Resource, err))
+		return nil, []scan.Unseen{scan.UnseenBecause(query.Resource, err)}
+	}
+	return found, nil
+}
+
+// takeRefusals is given the time of the set's last deploy, which may be zero.
+func (r *reading) takeRefusals(since time.Time) {
+	for _, refusal := range r.refusals {
+		r.takeRefusal(refusal, since)
 	}
 }
 
-func (r *reading) noteRefusal(u *unstructured.Unstructured, since time.Time) {
-	var event corev1.Event
-	if runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, &event) != nil {
-		return
-	}
-	refusal := report.RefusalOf(event.LastTimestamp.UTC(), event.Message, event.Annotations)
+func (r *reading) takeRefusal(refusal report.Refusal, since time.Time) {
 	// An Event has whole seconds. Within one, only its revision shows whether the set has moved on.
 	isDeployed := refusal.Revision == r.set.Revision || (r.set.Waiting != nil && refusal.Revision == r.set.Waiting.Revision)
 	stands := refusal.Time.After(since) || (refusal.Time.Equal(since) && !isDeployed)
@@ -60,9 +69,13 @@ func refusalOf(r report.Refusal) *Refusal {
 	return &Refusal{Time: r.Time, Message: r.Message(), Revision: r.Revision, Authorship: r.Authorship, Cause: r.Cause}
 }
 
-// ReadRefusal returns the last refusal of a set that has no inventory, or nil. Its namespace may be "".
-func ReadRefusal(ctx context.Context, client *cluster.Client, namespace, name string) *Refusal {
-	r := &reading{client: client, account: &account{set: &Set{Namespace: namespace, Name: name}}}
-	r.findRefusal(ctx, time.Time{})
-	return r.set.Refused
+// ReadRefusals returns those of a set that has no inventory. Its namespace may be "".
+func ReadRefusals(ctx context.Context, client *cluster.Client, namespace, name string) (refusals []report.Refusal) {
+	all, _ := readRefusals(ctx, client, namespace) // Without them a refusal only shows at the timeout.
+	for key, ofSet := range all {
+		if path.Base(key) == name {
+			refusals = append(refusals, ofSet...)
+		}
+	}
+	return refusals
 }

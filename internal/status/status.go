@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/group/record"
 	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/inventory/secrets"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -39,6 +40,8 @@ type Options struct {
 	Wants func(Set) bool
 	// Judges, unless nil, picks those whose objects are read, by their inventories. Nothing beside Flux and Helm is read then.
 	Judges func(Set) bool
+	// SparesCauses leaves the Pods and Events of what is not ready unread.
+	SparesCauses bool
 }
 
 // Report is the command's result. Its JSON is trueup's output.
@@ -131,11 +134,16 @@ func discover(ctx context.Context, client *cluster.Client) error {
 
 func (r *Report) readSets(ctx context.Context, client *cluster.Client, options Options) {
 	unseen := make([][]scan.Unseen, len(r.Sets))
+	if len(r.Sets) == 0 {
+		return
+	}
+	refusals, unseenEvents := readRefusals(ctx, client, options.Namespace)
 	var group errgroup.Group
 	group.SetLimit(parallelSets)
 	for i := range r.Sets {
 		group.Go(func() error {
 			reading := &reading{client: client, options: options, account: newAccount(&r.Sets[i], r.Time, options.MaxPause)}
+			reading.refusals = refusals[record.Key(r.Sets[i].Namespace, r.Sets[i].Name)]
 			reading.read(ctx)
 			r.Sets[i].noteGroupsWait()
 			unseen[i] = reading.unseen
@@ -143,5 +151,5 @@ func (r *Report) readSets(ctx context.Context, client *cluster.Client, options O
 		})
 	}
 	_ = group.Wait() // A set has its own error.
-	r.Unseen = append(r.Unseen, slices.Concat(unseen...)...)
+	r.Unseen = slices.Concat(r.Unseen, unseenEvents, slices.Concat(unseen...))
 }
