@@ -28,7 +28,7 @@ race:
 
 # These are the end-to-end tests in which runs, passes and corrections overlap.
 race-overlap:
-	$(MAKE) race RACE_TESTS='Model|Another|SeveralRuns|OtherValues|NeverUndoes|NewerOne|Hung|Concurrency|LeaderElection|Panic'
+	$(MAKE) race RACE_TESTS='Model|AnotherRun|HurtAnother|SeveralRuns|RunWithOther|NeverUndoes|NewerOne|Hung|Concurrency|LeaderElection|Panic|PageServes'
 
 fuzz:
 	go test -run='^$$' -fuzz=FuzzDocuments -fuzztime=30s ./internal/render

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/trueup-gitops/trueup/e2e/internal/rig"
 )
@@ -29,6 +30,8 @@ func newBrowser(t *testing.T) browser {
 		_ = os.RemoveAll(dir)
 	})
 	b.resize(1200, 800)
+	// In this zone it is about noon, so that no day ends during a test.
+	check(t, b.DevTools("Emulation.setTimezoneOverride", map[string]any{"timezoneId": fmt.Sprintf("Etc/GMT%+d", time.Now().UTC().Hour()-12)}, nil))
 	return b
 }
 

@@ -14,8 +14,8 @@ import (
 func TestFlagReferenceEqualsHelp(t *testing.T) {
 	w := newWorld(t)
 	help := w.start(binary, "--help").exits(0).stdout.String()
-	if reference := string(must(os.ReadFile("../docs/flags.md"))(t)); !strings.Contains(reference, "```text\n"+help+"```\n") {
-		t.Fatal("docs/flags.md differs from trueup --help; paste that output into its text block")
+	if reference := string(must(os.ReadFile("../docs/reference/flags.md"))(t)); !strings.Contains(reference, "```text\n"+help+"```\n") {
+		t.Fatal("docs/reference/flags.md differs from trueup --help; paste that output into its text block")
 	}
 }
 

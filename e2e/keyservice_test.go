@@ -65,7 +65,8 @@ func (k *keyHolder) startVault(keys ...string) {
 	address := must(rig.FreeAddress())(k.w.T)
 	k.vault = "http://" + address
 	k.env = append(k.env, "VAULT_ADDR="+k.vault, "VAULT_TOKEN=t0ken-of-the-service")
-	process := k.startProgram("vault", "tcp", address, "server", "-dev", "-dev-listen-address="+address, "-dev-root-token-id=t0ken-of-the-service")
+	config := k.w.file("vault.hcl", "disable_clustering = true") // Else it takes the next port too, which may be in use.
+	process := k.startProgram("vault", "tcp", address, "server", "-dev", "-config="+config, "-dev-listen-address="+address, "-dev-root-token-id=t0ken-of-the-service")
 	post := func(path, body string) bool {
 		request := must(http.NewRequest(http.MethodPost, k.vault+"/v1/"+path, strings.NewReader(body)))(k.w.T)
 		request.Header.Set("X-Vault-Token", "t0ken-of-the-service")

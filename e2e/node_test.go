@@ -132,7 +132,9 @@ func (n *node) takeJobs() []string {
 	return jobs
 }
 
+// forget first catches up, or what was written just now would count for the next check.
 func (n *node) forget() {
+	n.work()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.ran = nil

@@ -247,5 +247,6 @@ func TestRunbookOfABadFridayWorksAsWritten(t *testing.T) {
 	g.commit(nil)
 	d.pass()
 	w.typesTrueup("status").says("the pause can end")
+	w.typesTrueup("history").exits(0).says("rolled back", "kubectl-set")
 	w.typesTrueup("freeze").exits(0).says("frozen until")
 }

@@ -26,7 +26,7 @@ import (
 	"github.com/trueup-gitops/trueup/sources"
 )
 
-// Options configure a Reconciler. Most match a flag, which docs/flags.md describes.
+// Options configure a Reconciler. Most match a flag, which docs/reference/flags.md describes.
 // Cluster is required, and either Source and Name, or Flux or HelmReleases. A Source with Flux.Kustomizations and DryRun
 // previews a pull request against Flux.
 type Options struct {

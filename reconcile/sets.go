@@ -23,7 +23,7 @@ import (
 	"github.com/trueup-gitops/trueup/sources"
 )
 
-// SetsOptions are for a file that lists many sets. docs/sets.md describes it.
+// SetsOptions are for a file that lists many sets. docs/reference/sets.md describes it.
 type SetsOptions struct {
 	// File is its path within Source, or "" if there is none.
 	File string

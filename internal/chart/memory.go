@@ -25,7 +25,7 @@ type Past struct {
 	Regenerate []string
 }
 
-// Memory is what a set keeps between renderings of its chart. docs/inventory.md describes its stored form.
+// Memory is what a set keeps between renderings of its chart. docs/reference/inventory.md describes its stored form.
 type Memory struct {
 	generated.Record
 	ReadBack []ReadBack `json:"readBack,omitempty"`

@@ -12,7 +12,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
-// The limits on a rendering. docs/charts.md states them.
+// The limits on a rendering. docs/reference/charts.md states them.
 const (
 	maxRunTime   = 10 * time.Second
 	maxTotalTime = 2 * time.Minute

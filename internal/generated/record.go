@@ -15,7 +15,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/secrecy"
 )
 
-// Record is what a set keeps of its generated values. docs/inventory.md describes its stored form.
+// Record is what a set keeps of its generated values. docs/reference/inventory.md describes its stored form.
 type Record struct {
 	// Values has one value for each call of the last rendering, in order.
 	Values []Value `json:"values,omitempty"`

@@ -1,5 +1,5 @@
 // Package guarded stores how the sets stand that a daemon guards beside Flux and Helm, so that trueup status can list
-// them. docs/inventory.md describes the format.
+// them. docs/reference/inventory.md describes the format.
 package guarded
 
 import (

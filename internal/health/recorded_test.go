@@ -64,7 +64,7 @@ func readYAML(path string, into any) error {
 	return yaml.Unmarshal(text, into)
 }
 
-// BenchmarkRecordedStatuses gives the figures of docs/health.md. With -v it lists each disagreement.
+// BenchmarkRecordedStatuses gives the figures of docs/reference/health.md. With -v it lists each disagreement.
 func BenchmarkRecordedStatuses(b *testing.B) {
 	if *recorded == "" {
 		b.Skip("needs -recorded")

@@ -1,4 +1,4 @@
-// Package inventory remembers what a set applied. docs/inventory.md describes the format. All I/O is a Store's.
+// Package inventory remembers what a set applied. docs/reference/inventory.md describes the format. All I/O is a Store's.
 package inventory
 
 import (

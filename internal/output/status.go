@@ -3,6 +3,7 @@ package output
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -68,9 +69,9 @@ func (p Printer) PrintStatus(report status.Report, detailed bool) error {
 		lines = append(lines, newLine(changed, "warning: %s", warning))
 	}
 	lines = append(lines, unseenLines(report.Unseen)...)
-	if len(report.Sets) > 0 {
-		lines = append(lines, newLine(faint, "Readiness, pauses and hand edits were read just now. "+
-			"Other drift is as of RECORDED, when a run last had something to note."))
+	if slices.ContainsFunc(report.Sets, func(set status.Set) bool { return set.Unchecked > 0 }) {
+		lines = append(lines, newLine(faint, "An object is unchecked if something has written it since the set's last run. The next run, or a preview, "+
+			"tells whether it has drifted."))
 	}
 	return p.printLines(report, "status", lines)
 }
@@ -92,7 +93,7 @@ func waitingLine(set status.Set, now time.Time) line {
 	w := set.Waiting
 	text := fmt.Sprintf("%s/%s: %s came %s, and waits: %s", set.Namespace, set.Name, status.RevisionName(w.Revision, w.Commit), age(w.Since, now), w.Reason)
 	if w.Since.IsZero() {
-		text = fmt.Sprintf("%s/%s: not at %s: %s", set.Namespace, set.Name, status.RevisionName(w.Revision, w.Commit), w.Reason)
+		text = fmt.Sprintf("%s/%s: %s is not deployed: %s", set.Namespace, set.Name, status.RevisionName(w.Revision, w.Commit), w.Reason)
 	}
 	if w.Objects > 1 {
 		text += fmt.Sprintf("; %d objects are held back", w.Objects)

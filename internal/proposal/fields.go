@@ -12,7 +12,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
-// treatment is what the preview makes of a field of one of Flux's objects. docs/flux-preview.md lists them.
+// treatment is what the preview makes of a field of one of Flux's objects. docs/reference/flux-preview.md lists them.
 type treatment int
 
 const (

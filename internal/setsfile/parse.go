@@ -1,4 +1,4 @@
-// Package setsfile reads the file that lists the sets of a group. docs/sets.md describes it. It does no I/O of its own.
+// Package setsfile reads the file that lists the sets of a group. docs/reference/sets.md describes it. It does no I/O of its own.
 package setsfile
 
 import (

@@ -131,7 +131,7 @@ func (a *account) add(f Finding) {
 	switch {
 	case record.Hook, f.Seen == nil && isTransient(record), fixMerged, record.Deploying && isHeld:
 	case record.Deploying:
-		note("it awaits a deployment, or pruning")
+		note("a run has yet to deploy or prune it")
 	case f.Drift.Differs:
 		s.Drifted++
 		attention.Drifted = true
@@ -140,7 +140,7 @@ func (a *account) add(f Finding) {
 		note(describeDrift(f))
 	case f.Drift.Unchecked:
 		s.Unchecked++
-		note("written since it last matched; only a pass can tell whether it differs")
+		note("unchecked: something has written it since the last run")
 	}
 	if isHeld {
 		attention.Held = held.Reason

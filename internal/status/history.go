@@ -46,7 +46,7 @@ const (
 	Edited     EntryKind = "edit"
 )
 
-// Entry is one thing that has happened to a set. docs/history.md describes the fields.
+// Entry is one thing that has happened to a set. docs/reference/history.md describes the fields.
 type Entry struct {
 	Time      time.Time `json:"time"`
 	Namespace string    `json:"namespace"`

@@ -1,4 +1,4 @@
-// Package record stores which sets a group has, and at which commit each is current. docs/inventory.md describes the format.
+// Package record stores which sets a group has, and at which commit each is current. docs/reference/inventory.md describes the format.
 package record
 
 import (

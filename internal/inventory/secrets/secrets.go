@@ -1,4 +1,4 @@
-// Package secrets stores inventories in the cluster. docs/inventory.md describes the format.
+// Package secrets stores inventories in the cluster. docs/reference/inventory.md describes the format.
 package secrets
 
 import (
