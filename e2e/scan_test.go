@@ -95,7 +95,7 @@ func TestStatus(t *testing.T) {
 	w.kubectl("annotate", "configmap/held", pauseKey+"=30m", pauseKey+"-reason=INC-42")
 	w.apply("kustomize-controller", configMap("beside, labels: {kustomize.toolkit.fluxcd.io/name: apps, kustomize.toolkit.fluxcd.io/namespace: $NS}", ""))
 	w.kubectl("annotate", "configmap/beside", pauseKey+"=1h", "trueup.gitops/held-since=2020-01-01T00:00:00Z")
-	text := w.command("status").exits(0).says("read just now").neverSays("h1dden").output()
+	text := w.command("status").exits(0).says("An object is unchecked if").neverSays("h1dden").output()
 	if !hasLine(text, " app ", g.url, "main@"+commit[:7], " 4/5 ", " 1 (1 unchecked) ", "configmap/held until ", "(INC-42)") || !hasLine(text, "Kustomization "+w.ns+"/apps", "configmap/beside", "since ", "until ") {
 		t.Fatal(text)
 	}
