@@ -136,6 +136,29 @@ func TestObjectsOfAnUnfinishedRenameFollowTheNextChange(t *testing.T) {
 	}
 }
 
+func TestRenameThatIsOnRecordIsCarriedOut(t *testing.T) {
+	s := newSetsWorld(t)
+	var refusing atomic.Bool
+	s.proxy(func(out http.ResponseWriter, in *http.Request) bool {
+		refuses := refusing.Load() && in.Method == http.MethodPost && strings.HasSuffix(in.URL.Path, "/secrets")
+		if refuses {
+			out.WriteHeader(http.StatusForbidden)
+		}
+		return refuses
+	})
+	s.push(appsOf("old one two three", "other other"))
+	s.once().exits(0)
+	uid := s.uidOf("ConfigMap/one")
+	refusing.Store(true)
+	s.push(appsOf("new one two three", "other other"))
+	s.once().exits(2)
+	refusing.Store(false)
+	s.push(appsOf("new one", "other other")) // By itself this would not look like a rename.
+	s.once().exits(0)
+	s.expect("ConfigMap/one", "metadata uid", uid)
+	s.expectGone("ConfigMap/two", "ConfigMap/three", "Secret/trueup-inventory-old")
+}
+
 func TestSetDoesNotWaitForAnHeirThatHasMadeItsOwnStart(t *testing.T) {
 	s := newSetsWorld(t)
 	s.push(appsOf("old one two", "other other"))

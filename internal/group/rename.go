@@ -128,6 +128,11 @@ func (r *reader) formerOfFolder(v *view, snap *desired.Snapshot, known *formers)
 	}
 	r.group.mu.Lock()
 	defer r.group.mu.Unlock()
+	for _, f := range known.byObject {
+		if r.isHeirOf(f) {
+			return f.key
+		}
+	}
 	shared := map[*former]int{}
 	for _, m := range snap.Manifests {
 		if f := known.byObject[m.ID]; f != nil && r.mayReplace(f.key) {
@@ -147,7 +152,7 @@ func (r *reader) formerOfChart(v *view, candidates []*former, releaseName string
 	defer g.mu.Unlock()
 	for _, f := range list.Where(candidates, func(f *former) bool { return r.mayReplace(f.key) }) {
 		isKept := slices.ContainsFunc(v.entries, func(e *entry) bool { return e.keys.One("release-name") == f.origin.ReleaseName })
-		if f.origin.ReleaseName == releaseName {
+		if f.origin.ReleaseName == releaseName || r.isHeirOf(f) {
 			return f
 		} else if r.cameAsItLeft(v, f) && !isKept {
 			found = f
@@ -155,6 +160,10 @@ func (r *reader) formerOfChart(v *view, candidates []*former, releaseName string
 	}
 	return found
 }
+
+// isHeirOf reports whether a run has put the rename on record. It must then be carried out, however the set has changed
+// since, as f drops its records once this set has an inventory. The caller holds mu.
+func (r *reader) isHeirOf(f *former) bool { return r.group.onRecord(f.key).RenamedTo == r.slot.key }
 
 // cameAsItLeft reports whether one commit has brought this set and taken f out. The caller holds mu.
 func (r *reader) cameAsItLeft(v *view, f *former) bool {
