@@ -40,6 +40,7 @@ linters:
           - github.com/trueup-gitops/trueup/internal/redact$
           - github.com/fluxcd/cli-utils/pkg/kstatus/status$
           - github.com/fluxcd/pkg/ssa$
+          - github.com/go-json-experiment/json
           - github.com/google/cel-go
           - go.yaml.in/yaml
           - golang.org/x/text

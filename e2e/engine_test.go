@@ -307,7 +307,7 @@ func TestWhatAKilledRunNeverReachedIsGuarded(t *testing.T) {
 	refusing.Store(true)
 
 	git.commit(files{"app.yaml": "a: ["})
-	w.daemon().awaitLog("stands halfway")
+	w.daemon().awaitLog("only partly deployed")
 	w.edit("node-fetch", "ConfigMap/b", `{data: {k: edited}}`)
 	w.await("ConfigMap/b", "data k", "one")
 }

@@ -6,8 +6,13 @@ import (
 	"go.uber.org/zap"
 )
 
-// saveDelay gathers the inventory changes of a burst of corrections into one write.
-const saveDelay = time.Second
+const (
+	// saveDelay gathers the inventory changes of a burst of corrections into one write.
+	saveDelay = time.Second
+	// savePause is how many times its own duration a save is followed by no other that can wait. It matters for a large inventory.
+	savePause        = 20
+	longestSavePause = 15 * time.Second
+)
 
 // SaveSoon implements engine.Daemon.
 func (s *service) SaveSoon(urgent bool) {
@@ -24,6 +29,7 @@ func (s *service) SaveSoon(urgent bool) {
 // keepSaved stores the inventory between passes, and once more when the set is stopped.
 func (s *service) keepSaved() {
 	var due <-chan time.Time
+	var restUntil time.Time
 	for {
 		select {
 		case <-s.life.Done():
@@ -32,16 +38,22 @@ func (s *service) keepSaved() {
 			}
 			return
 		case delay := <-s.unsaved:
-			if due == nil || delay == 0 {
-				due = time.After(delay)
+			if delay == 0 {
+				due = time.After(0)
+			} else if due == nil {
+				due = time.After(max(delay, time.Until(restUntil)))
 			}
 		case <-due:
 			due = nil
 			if s.runner.IsPassing() {
 				due = time.After(saveDelay) // The pass stores it at its end.
-			} else if err := s.set.Inventory.Save(s.life); err != nil && s.life.Err() == nil {
+				continue
+			}
+			began := time.Now()
+			if err := s.set.Inventory.Save(s.life); err != nil && s.life.Err() == nil {
 				s.set.Log.Warn("cannot store the inventory; the next pass tries again", zap.Error(err))
 			}
+			restUntil = time.Now().Add(min(savePause*time.Since(began), longestSavePause))
 		}
 	}
 }

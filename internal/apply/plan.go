@@ -66,6 +66,8 @@ type Request struct {
 	FromEarlier bool
 	// Disown lists a previous owner's marks, to be removed.
 	Disown []field.Path
+	// OnSimulation, unless nil, is called before each further dry run that a takeover needs.
+	OnSimulation func()
 }
 
 // Action is what a plan does.
@@ -132,7 +134,7 @@ type Plan struct {
 func (p *Plan) TakesOver() bool { return p.handover != nil }
 
 // ErrStale means that the object changed after it was read. Read it again and plan anew.
-var ErrStale = errors.New("the object keeps changing while trueup writes it")
+var ErrStale = errors.New("the object keeps changing while trueup writes it; look for another writer in its managedFields")
 
 // planning is the state of one call of Plan.
 type planning struct {
@@ -186,6 +188,7 @@ func (p *Planner) begin(request Request) (*planning, error) {
 func (p *Planner) describe(request Request) (w *planning, err error) {
 	w = &planning{Planner: p, Request: request, source: request.Manifest.Object(), plan: &Plan{request: request}}
 	w.plan.request.Live = nil
+	w.plan.request.OnSimulation = nil
 	labels := map[string]string{}
 	maps.Copy(labels, request.Manifest.Labels)
 	maps.Copy(labels, p.Labels)

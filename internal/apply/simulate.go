@@ -40,6 +40,9 @@ func (w *planning) simulate(ctx context.Context, payload *unstructured.Unstructu
 	if needsPatch {
 		outcome.patch = patch
 	}
+	if w.OnSimulation != nil {
+		w.OnSimulation()
+	}
 	outcome.object, err = w.replace(ctx, w.plan, &w.plan.meant, patch, true)
 	if err != nil {
 		return nil, err

@@ -1,10 +1,13 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
 
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
@@ -29,25 +32,27 @@ func (p *page) fetch(ctx context.Context, request *rest.Request) error {
 		return err
 	}
 	defer body.Close()
-	if err := p.read(json.NewDecoder(body)); err != nil {
+	if err := p.read(jsontext.NewDecoder(body, object.Lenient)); err != nil {
 		return fmt.Errorf("cannot read the list of %s: %w", p.resource.Plural, err)
 	}
 	return nil
 }
 
-func (p *page) read(decoder *json.Decoder) error {
+func (p *page) read(decoder *jsontext.Decoder) error {
+	if opening, err := decoder.ReadToken(); err != nil || opening.Kind() != '{' {
+		return cmp.Or(err, errNoList)
+	}
 	for {
-		token, err := decoder.Token()
+		token, err := decoder.ReadToken()
 		switch {
-		case err != nil, token == json.Delim('}'):
+		case err != nil, token.Kind() == '}':
 			return err
-		case token == json.Delim('{'):
-		case token == "items":
+		case token.String() == "items":
 			err = p.readItems(decoder)
-		case token == "metadata":
-			err = decoder.Decode(&p.meta)
+		case token.String() == "metadata":
+			err = jsonv2.UnmarshalDecode(decoder, &p.meta)
 		default:
-			err = decoder.Decode(new(json.RawMessage))
+			err = decoder.SkipValue()
 		}
 		if err != nil {
 			return err
@@ -55,16 +60,18 @@ func (p *page) read(decoder *json.Decoder) error {
 	}
 }
 
-func (p *page) readItems(decoder *json.Decoder) error {
-	if opening, err := decoder.Token(); err != nil || opening == nil {
+var errNoList = errors.New("the answer is not a list")
+
+func (p *page) readItems(decoder *jsontext.Decoder) error {
+	if opening, err := decoder.ReadToken(); err != nil || opening.Kind() == 'n' {
 		return err
 	}
-	for decoder.More() {
-		var data json.RawMessage
-		if err := decoder.Decode(&data); err != nil {
+	for decoder.PeekKind() != ']' {
+		data, err := decoder.ReadValue()
+		if err != nil {
 			return err
 		}
-		item := Item{resource: p.resource, data: data}
+		item := Item{resource: p.resource, data: data.Clone()}
 		u, err := item.Decode()
 		if err != nil {
 			return err
@@ -75,6 +82,6 @@ func (p *page) readItems(decoder *json.Decoder) error {
 			p.visit(u, item)
 		}
 	}
-	_, err := decoder.Token()
+	_, err := decoder.ReadToken()
 	return err
 }

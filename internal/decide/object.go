@@ -67,8 +67,8 @@ type Outcome struct {
 	dueAt time.Time
 }
 
-// verdictLife is how old the owner's answer may be when a correction is written. An older one is asked for again.
-const verdictLife = 100 * time.Millisecond
+// VerdictLife is how old the owner's answer may be when a correction is written. An older one is asked for again.
+const VerdictLife = 100 * time.Millisecond
 
 // Object decides what happens to one object.
 func Object(facts Facts, memory Memory, now time.Time) Outcome {
@@ -243,7 +243,7 @@ func isOutdated(facts Facts, now time.Time) bool {
 	if facts.Policy != nil && facts.Policy.At.After(now) {
 		now = facts.Policy.At
 	}
-	return now.Sub(facts.Owner.At) > verdictLife
+	return now.Sub(facts.Owner.At) > VerdictLife
 }
 
 func write(facts Facts) Outcome {

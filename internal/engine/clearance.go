@@ -14,14 +14,22 @@ import (
 // That is sound, as both come after the object was read, and the write holds only for that version of the object.
 type earlyQuestion struct {
 	about  *live.Sighting
+	at     time.Time
 	answer chan *decide.Answer[decide.Verdict]
 }
 
 func (st *Step) askOwnerEarly(ctx context.Context) {
-	question := &earlyQuestion{about: st.seen, answer: make(chan *decide.Answer[decide.Verdict], 1)}
-	intent := owner.Intent{Snapshot: st.snap, Manifest: st.manifest, Seen: st.seen, ReadAt: time.Now()}
+	question := &earlyQuestion{about: st.seen, at: time.Now(), answer: make(chan *decide.Answer[decide.Verdict], 1)}
+	intent := owner.Intent{Snapshot: st.snap, Manifest: st.manifest, Seen: st.seen, ReadAt: question.at}
 	go func() { question.answer <- answered(st.set.Owner.Clear(ctx, intent)) }()
 	st.asked = question
+}
+
+// renewQuestion is called before a further dry run. Over a slow link the first answer would be too old by its end.
+func (st *Step) renewQuestion(ctx context.Context) {
+	if st.asked != nil && time.Since(st.asked.at) > decide.VerdictLife/2 {
+		st.askOwnerEarly(ctx)
+	}
 }
 
 // askOwner returns whether the plan may be carried out. An early answer serves once.

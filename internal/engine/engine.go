@@ -53,30 +53,67 @@ func New(process Process) *Engine {
 }
 
 // Each calls do for every item, with at most Concurrency in flight in the whole engine.
-// One of a group's sets gets only a share of that, so that its hung webhook leaves some to the others.
 func Each[T any](s *Set, phase string, items []T, do func(T)) {
-	e := s.Engine
-	var lane pace.Lane
-	if s.Sibling != nil {
-		lane = pace.Lane{Set: s.Identity.Name, Namespace: s.Settings.Namespace}
-	}
-	var done atomic.Int64
-	pace.Each(e.pool, lane, items, func(item T) {
+	advance := s.progress(phase, len(items))
+	pace.Each(s.Engine.pool, s.lane(), items, func(item T) {
 		do(item)
-		if e.OnProgress != nil {
-			e.OnProgress(phase, int(done.Add(1)), len(items))
+		advance()
+	})
+}
+
+// Stepper is a Step, or what embeds one.
+type Stepper interface {
+	Manifest() *object.Manifest
+	isAtRest() bool
+}
+
+// EachObject is Each for steps, of which fewer run at once if their manifests are large. Those that need no request
+// are taken one by one, as many goroutines would only keep corrections from the processors.
+func EachObject[T Stepper](s *Set, phase string, items []T, do func(T)) {
+	e := s.Engine
+	var resting []T
+	var batches [][]T
+	for i, item := range items {
+		if item.isAtRest() {
+			resting = append(resting, item)
+		} else {
+			batches = append(batches, items[i:i+1])
+		}
+	}
+	if len(resting) > 0 {
+		batches = append(batches, resting)
+	}
+	advance := s.progress(phase, len(items))
+	pace.Each(e.pool, s.lane(), batches, func(batch []T) {
+		for _, item := range batch {
+			e.withRoomFor(item.Manifest(), func() { do(item) })
+			advance()
 		}
 	})
 }
 
-// EachObject is Each for work on manifests, of which fewer run at once if they are large.
-func EachObject[T interface{ Manifest() *object.Manifest }](s *Set, phase string, items []T, do func(T)) {
-	e := s.Engine
-	Each(s, phase, items, func(item T) {
-		if size := int64(min(item.Manifest().Content().Size(), bulkInFlight)); size >= object.BulkySize {
-			_ = e.bulk.Acquire(context.Background(), size) // The holders end with the pass's time.
-			defer e.bulk.Release(size)
+func (e *Engine) withRoomFor(manifest *object.Manifest, work func()) {
+	if size := int64(min(manifest.Content().Size(), bulkInFlight)); size >= object.BulkySize {
+		_ = e.bulk.Acquire(context.Background(), size) // The holders end with the pass's time.
+		defer e.bulk.Release(size)
+	}
+	work()
+}
+
+// lane gives one of a group's sets only a share of the slots, so that its hung webhook leaves some to the others.
+func (s *Set) lane() pace.Lane {
+	if s.Sibling == nil {
+		return pace.Lane{}
+	}
+	return pace.Lane{Set: s.Identity.Name, Namespace: s.Settings.Namespace}
+}
+
+// progress returns the function that counts one more item as done.
+func (s *Set) progress(phase string, total int) (advance func()) {
+	var done atomic.Int64
+	return func() {
+		if s.Engine.OnProgress != nil {
+			s.Engine.OnProgress(phase, int(done.Add(1)), total)
 		}
-		do(item)
-	})
+	}
 }

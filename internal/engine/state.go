@@ -95,7 +95,10 @@ func (s *Set) ForgetGone(snap *desired.Snapshot) {
 	var gone []*objectState
 	s.statesMu.Lock()
 	for id, state := range s.states {
-		if _, recorded := s.Inventory.Get(id); snap.ByID[id] == nil && !recorded {
+		if snap.ByID[id] != nil {
+			continue
+		}
+		if _, recorded := s.Inventory.Get(id); !recorded {
 			gone = append(gone, state)
 			delete(s.states, id)
 		}

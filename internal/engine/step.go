@@ -139,6 +139,14 @@ func (st *Step) converged() bool {
 	return st.seen != nil && record.StandsAt(st.manifest) && record.UID == st.seen.UID && record.State == st.seen.State && record.Rules == st.rules
 }
 
+// isAtRest reports whether the step is expected to need no request.
+func (st *Step) isAtRest() bool {
+	if st.full || st.deployment || st.hook != "" || object.RunsOnce(st.manifest.GroupKind()) || !st.converged() {
+		return false
+	}
+	return !slices.ContainsFunc(object.PauseKeys, func(key string) bool { return st.seen.Annotations[key] != "" })
+}
+
 // NeedsPlan reports whether assessing the object takes a dry run.
 func (st *Step) NeedsPlan() bool {
 	return st.full || ((st.replaces != nil || !st.converged()) && st.cachedPlan() == nil)
@@ -264,7 +272,9 @@ func (st *Step) examine(ctx context.Context) (err error) {
 	if st.manifest.IsOpaque() || (st.seen == nil && !st.set.Identity.Creates) {
 		return st.planByOwnership()
 	}
-	st.plan, err = st.snap.Planner.Plan(ctx, st.request())
+	request := st.request()
+	request.OnSimulation = func() { st.renewQuestion(ctx) }
+	st.plan, err = st.snap.Planner.Plan(ctx, request)
 	st.justPlanned = st.locked
 	return err
 }

@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"context"
+	"reflect"
 
 	"github.com/trueup-gitops/trueup/internal/object"
 )
@@ -11,7 +12,7 @@ type Draft struct {
 	inventory *Inventory
 	revisions Revisions
 	pinning   pinning
-	records   map[object.ID]Record
+	records   records
 	edits     []edit
 	urgent    bool
 }
@@ -31,7 +32,7 @@ func (d *Draft) SetRevisions(revisions Revisions) { d.revisions = revisions }
 // Get is as Inventory.Get.
 func (d *Draft) Get(id object.ID) (Record, bool) {
 	if record, changed := d.records[id]; changed {
-		return record, true
+		return *record, true
 	}
 	return d.inventory.Get(id)
 }
@@ -40,7 +41,7 @@ func (d *Draft) Get(id object.ID) (Record, bool) {
 func (d *Draft) Update(id object.ID, change func(*Record)) {
 	record, _ := d.Get(id)
 	change(&record)
-	d.records[id] = record
+	d.records[id] = &record
 	d.edits = append(d.edits, edit{id, change})
 }
 
@@ -51,10 +52,18 @@ func (d *Draft) applyTo(c *contents) {
 	c.Revisions = d.revisions
 	c.pinning = d.pinning
 	for _, e := range d.edits {
-		record := c.records[e.id]
-		record.ID = e.id
+		record, _ := c.records.get(e.id)
 		e.change(&record)
-		c.records[e.id] = record
+		c.records[e.id] = &record
+	}
+}
+
+// share lets current use the stored copy of each record that the draft has left the same in both.
+func (d *Draft) share(stored, current records) {
+	for id := range d.records {
+		if reflect.DeepEqual(stored[id], current[id]) {
+			current[id] = stored[id]
+		}
 	}
 }
 
@@ -65,7 +74,7 @@ func (inv *Inventory) Transact(ctx context.Context, change func(*Draft) error) e
 	inv.io.Lock()
 	defer inv.io.Unlock()
 	return inv.despiteConflicts(ctx, func() error {
-		draft := &Draft{inventory: inv, revisions: inv.Revisions(), pinning: inv.pinning(), records: map[object.ID]Record{}}
+		draft := &Draft{inventory: inv, revisions: inv.Revisions(), pinning: inv.pinning(), records: records{}}
 		if err := change(draft); err != nil {
 			return err
 		}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"compress/gzip"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,9 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/go-json-experiment/json"
+	jsonv1 "github.com/go-json-experiment/json/v1"
 
 	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -29,7 +31,18 @@ type contents struct {
 	Revisions
 	account
 	pinning
-	records map[object.ID]Record
+	records records
+}
+
+// records are replaced, and never changed, so that the stored and the current inventory can share them.
+type records map[object.ID]*Record
+
+// get returns the zero record for that identity if there is none.
+func (r records) get(id object.ID) (Record, bool) {
+	if record := r[id]; record != nil {
+		return *record, true
+	}
+	return Record{ID: id}, false
 }
 
 // account is what is kept of the set as a whole, besides its revisions. Its slices are replaced, and never changed.
@@ -52,7 +65,7 @@ type document struct {
 	pinning
 	// Delivery is nil in the inventories of earlier releases.
 	Delivery *Delivery `json:"delivery"`
-	Objects  []Record  `json:"objects"`
+	Objects  []*Record `json:"objects"`
 }
 
 // zippers are reused, as each takes a megabyte, and a rollout stores the inventory three times for each hook.
@@ -62,14 +75,14 @@ var zippers = sync.Pool{New: func() any {
 }}
 
 func encode(c contents) ([]byte, error) {
-	objects := slices.AppendSeq(make([]Record, 0, len(c.records)), maps.Values(c.records))
-	slices.SortFunc(objects, func(a, b Record) int { return object.Compare(a.ID, b.ID) })
+	objects := slices.AppendSeq(make([]*Record, 0, len(c.records)), maps.Values(c.records))
+	slices.SortFunc(objects, func(a, b *Record) int { return object.Compare(a.ID, b.ID) })
 	var packed bytes.Buffer
 	zipper, _ := zippers.Get().(*gzip.Writer)
 	defer zippers.Put(zipper)
 	zipper.Reset(&packed)
 	doc := document{Version: FormatVersion, Revisions: c.Revisions, account: c.account, pinning: c.pinning, Delivery: &c.Delivery, Objects: objects}
-	err := errors.Join(json.NewEncoder(zipper).Encode(doc), zipper.Close())
+	err := errors.Join(json.MarshalWrite(zipper, doc, jsonv1.DefaultOptionsV1()), zipper.Close())
 	return packed.Bytes(), err
 }
 
@@ -78,22 +91,18 @@ func decode(packed []byte) (contents, error) {
 	if err != nil {
 		return contents{}, err
 	}
-	// Reading to the end makes gzip check its checksum.
-	data, err := io.ReadAll(io.LimitReader(unzipper, maxDecoded))
-	if err != nil {
-		return contents{}, err
-	}
+	// This reads to the end, which makes gzip check its checksum.
 	var doc document
-	if err := json.Unmarshal(data, &doc); err != nil {
+	if err := json.UnmarshalRead(io.LimitReader(unzipper, maxDecoded), &doc, object.Lenient); err != nil {
 		return contents{}, err
 	}
 	if doc.Version != FormatVersion || doc.Objects == nil {
 		return contents{}, fmt.Errorf("its content is not of format version %d", FormatVersion)
 	}
-	c := contents{Revisions: doc.Revisions, account: doc.account, pinning: doc.pinning, records: make(map[object.ID]Record, len(doc.Objects))}
+	c := contents{Revisions: doc.Revisions, account: doc.account, pinning: doc.pinning, records: make(records, len(doc.Objects))}
 	c.Delivery = *cmp.Or(doc.Delivery, new(deliveryOf(doc.Revisions)))
 	for _, record := range doc.Objects {
-		if record.Kind == "" || record.Name == "" {
+		if record == nil || record.Kind == "" || record.Name == "" {
 			return contents{}, errors.New("an entry has no kind or name")
 		}
 		c.records[record.ID] = record

@@ -36,6 +36,8 @@ type Inventory struct {
 	stored   contents
 	current  contents
 	modified map[object.ID]struct{}
+	// changing is where Update works, as most of its calls change nothing and should allocate nothing.
+	changing Record
 }
 
 // Open returns the inventory in a store. It makes no request. A read-only inventory keeps its changes in memory.
@@ -50,7 +52,7 @@ func Open(store Store, readOnly bool) *Inventory {
 func InMemory() *Inventory {
 	return &Inventory{
 		readOnly: true, checking: make(chan struct{}, 1),
-		current: contents{records: map[object.ID]Record{}}, modified: map[object.ID]struct{}{},
+		current: contents{records: records{}}, modified: map[object.ID]struct{}{},
 	}
 }
 
@@ -65,13 +67,21 @@ func (inv *Inventory) Head() *unstructured.Unstructured {
 func (inv *Inventory) Refresh(ctx context.Context) error {
 	if known := inv.Head(); known != nil {
 		version, err := inv.store.Version(ctx)
-		if err != nil || version == known.GetResourceVersion() {
+		// This process may have stored the inventory while the request was under way.
+		if err != nil || version == known.GetResourceVersion() || (version != "" && version == inv.storedVersion()) {
 			return err
 		}
 	}
 	inv.io.Lock()
 	defer inv.io.Unlock()
 	return inv.reload(ctx)
+}
+
+// storedVersion returns the version of the head that is in memory, once any write under way has ended.
+func (inv *Inventory) storedVersion() string {
+	inv.io.Lock()
+	defer inv.io.Unlock()
+	return inv.head.Version()
 }
 
 // RefreshSince is Refresh, unless one has begun after since. So a burst of callers shares its requests.
@@ -139,30 +149,37 @@ func (inv *Inventory) reload(ctx context.Context) error {
 func (inv *Inventory) Get(id object.ID) (Record, bool) {
 	inv.mu.RLock()
 	defer inv.mu.RUnlock()
-	record, ok := inv.current.records[id]
-	record.ID = id
-	return record, ok
+	return inv.current.records.get(id)
 }
 
 // All returns every record.
-func (inv *Inventory) All() []Record {
+func (inv *Inventory) All() []Record { return inv.Where(func(Record) bool { return true }) }
+
+// Where returns the records that keep holds for.
+func (inv *Inventory) Where(keep func(Record) bool) []Record {
 	inv.mu.RLock()
-	defer inv.mu.RUnlock()
-	return slices.Collect(maps.Values(inv.current.records))
+	all := slices.AppendSeq(make([]*Record, 0, len(inv.current.records)), maps.Values(inv.current.records))
+	inv.mu.RUnlock() // A correction must not wait for the search.
+	var kept []Record
+	for _, record := range all {
+		if keep(*record) {
+			kept = append(kept, *record)
+		}
+	}
+	return kept
 }
 
 // Update changes the record of an object, making one if there is none, and reports whether that changed anything.
 func (inv *Inventory) Update(id object.ID, change func(*Record)) bool {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	before, existed := inv.current.records[id]
-	after := before
-	change(&after)
-	after.ID = id
-	if existed && reflect.DeepEqual(before, after) {
+	inv.changing, _ = inv.current.records.get(id)
+	change(&inv.changing)
+	inv.changing.ID = id
+	if reflect.DeepEqual(inv.current.records[id], &inv.changing) {
 		return false
 	}
-	inv.current.records[id] = after
+	inv.current.records[id] = new(inv.changing)
 	inv.modified[id] = struct{}{}
 	return true
 }
@@ -271,10 +288,12 @@ func (inv *Inventory) write(ctx context.Context, draft *Draft) error {
 	if err != nil {
 		return err
 	}
+	defer inv.store.Sweep(ctx, previous, head) // This comes last, so that the new head is known meanwhile.
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	if draft != nil {
 		draft.applyTo(&inv.current)
+		draft.share(next.records, inv.current.records)
 	}
 	inv.stored = next
 	inv.head = head
@@ -288,6 +307,9 @@ func (inv *Inventory) keepModified(stored contents) {
 	maps.DeleteFunc(inv.modified, func(id object.ID, _ struct{}) bool {
 		return reflect.DeepEqual(inv.current.records[id], stored.records[id])
 	})
+	if len(inv.modified) == 0 {
+		inv.modified = map[object.ID]struct{}{} // A map never gives its room back.
+	}
 }
 
 // Remove deletes the inventory if it has no record, and reports whether there is none now. One that another run has

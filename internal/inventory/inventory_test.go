@@ -12,9 +12,9 @@ func TestMergeNeverLosesAnObjectThatEitherRunWrote(t *testing.T) {
 	id := object.ID{Kind: "ConfigMap", Name: "c"}
 	with := func(state string) contents {
 		if state == "-" {
-			return contents{records: map[object.ID]Record{}}
+			return contents{records: records{}}
 		}
-		return contents{records: map[object.ID]Record{id: {ID: id, Applied: Applied{State: state}}}}
+		return contents{records: records{id: {ID: id, Applied: Applied{State: state}}}}
 	}
 	for _, c := range [][4]string{ // base, ours, theirs, merged
 		{"-", "a", "-", "a"}, {"-", "a", "b", "b"}, {"a", "b", "a", "b"}, {"a", "b", "-", "b"}, {"a", "-", "a", "-"}, {"a", "-", "b", "b"}, {"a", "-", "-", "-"},
@@ -27,7 +27,7 @@ func TestMergeNeverLosesAnObjectThatEitherRunWrote(t *testing.T) {
 
 func TestPruneLeavesAMarkThatANewerRevisionReliesOn(t *testing.T) {
 	id := object.ID{Kind: "ConfigMap", Name: "c"}
-	marked := map[object.ID]Record{id: {ID: id, Deploying: true}}
+	marked := records{id: {ID: id, Deploying: true}}
 	base := contents{Revisions: Revisions{Revision: "1"}, records: marked}
 	pruned := contents{Revisions: base.Revisions}
 	for revision, want := range map[string]int{"1": 0, "2": 1} {
@@ -97,7 +97,7 @@ func TestEveryFieldSurvivesAndEveryCutIsNoticed(t *testing.T) {
 		},
 	}
 	origin := Origin{Source: "s", Path: "p", Commit: "c"}
-	want := contents{Revisions: Revisions{Revision: "v1", Earlier: "v0", Underway: true, Origin: origin, Time: at, Former: Former{Origin: origin, Objects: 2}}, records: map[object.ID]Record{record.ID: record}}
+	want := contents{Revisions: Revisions{Revision: "v1", Earlier: "v0", Underway: true, Origin: origin, Time: at, Former: Former{Origin: origin, Objects: 2}}, records: records{record.ID: &record}}
 	packed, err := encode(want)
 	if got, decodeErr := decode(packed); err != nil || decodeErr != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("%v, %v, %+v", err, decodeErr, got)

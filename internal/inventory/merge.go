@@ -25,16 +25,16 @@ func merge(base, ours, theirs contents, modified map[object.ID]struct{}) content
 		PausedUntil: pick(base.PausedUntil, ours.PausedUntil, theirs.PausedUntil),
 	}
 	for id := range modified {
-		was := base.records[id]
-		our, weHave := ours.records[id]
-		their, theyHave := theirs.records[id]
+		was, _ := base.records.get(id)
+		our, weHave := ours.records.get(id)
+		their, theyHave := theirs.records.get(id)
 		switch {
 		case weHave && theyHave:
-			merged.records[id] = mergeRecord(was, our, their, overtaken)
+			merged.records[id] = new(mergeRecord(was, our, their, overtaken))
 		case weHave:
-			merged.records[id] = revived(was, our)
+			merged.records[id] = new(revived(was, our))
 		case overtaken && their.Deploying: // The other run found the mark set, and may be about to write the object again.
-		case reflect.DeepEqual(their, was):
+		case reflect.DeepEqual(theirs.records[id], base.records[id]):
 			delete(merged.records, id)
 		}
 	}

@@ -111,10 +111,11 @@ func (inv *Inventory) Inherit(former *Inventory) {
 	inv.current = former.current
 	inv.current.records = maps.Clone(former.current.records)
 	inv.current.Path = "" // A renamed folder is no other source.
-	for id, record := range inv.current.records {
+	for id, shared := range inv.current.records {
+		record := *shared
 		record.Inherited = !record.Hook && !object.RunsOnce(id.GroupKind())
 		record.Deploying = record.Deploying || record.Inherited
-		inv.current.records[id] = record
+		inv.current.records[id] = &record
 		inv.modified[id] = struct{}{}
 	}
 }

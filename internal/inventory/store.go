@@ -16,6 +16,8 @@ type Store interface {
 	// Replace and Remove fail with ErrConflict unless previous is still the stored Head.
 	Replace(ctx context.Context, packed []byte, previous Head) (Head, error)
 	Remove(ctx context.Context, previous Head) error
+	// Sweep deletes what only previous needed, once next has replaced it.
+	Sweep(ctx context.Context, previous, next Head)
 	// Damaged returns the error for an inventory that cannot be decoded.
 	Damaged(cause error) error
 }

@@ -55,7 +55,7 @@ func SightWith(judge *health.Judge, u *unstructured.Unstructured, view View) *Si
 	}
 	self := view.Manager
 	entries, foreign := ownershipDigests(u, self)
-	content := object.JSON(field.Content(u.Object))
+	content := object.Encode(field.Content(u.Object))
 	s := &Sighting{
 		Meta:            object.Meta{Labels: u.GetLabels(), Annotations: u.GetAnnotations()}.Steering(),
 		UID:             u.GetUID(),
@@ -103,7 +103,7 @@ func contentDigest(u *unstructured.Unstructured, steering object.Meta, content [
 		annotations = nil
 	}
 	bare.SetAnnotations(annotations)
-	return object.DigestOfList(object.JSON(bare.Object))
+	return object.DigestOfList(object.Encode(bare.Object))
 }
 
 // Owns reports whether trueup alone set the annotation. s may be nil.
@@ -130,7 +130,8 @@ func ownershipDigests(u *unstructured.Unstructured, self string) (digests []stri
 		if entry["subresource"] == "status" || len(fields) == 0 {
 			continue
 		}
-		digests = append(digests, object.Digest([]any{entry["manager"], entry["operation"], entry["subresource"], fields}))
+		parts := object.Encode([]any{entry["manager"], entry["operation"], entry["subresource"], fields})
+		digests = append(digests, object.DigestOfJSON(parts))
 		foreign = foreign || entry["manager"] != self || entry["operation"] != "Apply"
 	}
 	slices.Sort(digests)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 
 	"k8s.io/apimachinery/pkg/runtime"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
 )
 
 // BulkySize is the encoded size from which an object's copies are worth avoiding.
@@ -42,9 +41,11 @@ func (f Frozen) Thaw() map[string]any {
 	if f.decoded != nil {
 		return runtime.DeepCopyJSON(f.decoded)
 	}
-	thawed := map[string]any{}
-	_ = utiljson.Unmarshal(f.encoded, &thawed) // It is json.Marshal's own output.
-	return thawed
+	if f.size == 0 {
+		return map[string]any{}
+	}
+	thawed, _ := Decode(f.encoded) // It is json.Marshal's own output.
+	return thawed.Object
 }
 
 // JSON returns the encoding. It must not be changed.

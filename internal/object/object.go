@@ -3,19 +3,13 @@
 package object
 
 import (
-	"bytes"
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"regexp"
-	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
 )
 
 // ID identifies an object whichever API version it is read in.
@@ -53,10 +47,12 @@ func Few(names []string) string {
 
 // Compare orders identities by stage, then by name.
 func Compare(a, b ID) int {
-	return cmp.Or(
-		cmp.Compare(StageOf(a.GroupKind()), StageOf(b.GroupKind())),
-		cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Kind, b.Kind),
-		cmp.Compare(a.Name, b.Name), cmp.Compare(a.Group, b.Group))
+	if a.GroupKind() != b.GroupKind() {
+		if order := cmp.Compare(StageOf(a.GroupKind()), StageOf(b.GroupKind())); order != 0 {
+			return order
+		}
+	}
+	return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Kind, b.Kind), strings.Compare(a.Name, b.Name), strings.Compare(a.Group, b.Group))
 }
 
 // Manifest is one desired object. It is immutable.
@@ -99,7 +95,7 @@ func NewManifest(u *unstructured.Unstructured, origin string, secrecy Secrecy) (
 		}
 	}
 	m.content = Freeze(u.Object, content)
-	m.Digest = digestBytes(content)
+	m.Digest = DigestOfJSON(content)
 	return m, nil
 }
 
@@ -112,9 +108,12 @@ func Opaque(id ID, version string) *Manifest {
 func (m *Manifest) IsOpaque() bool { return m.content.Size() == 0 }
 
 // File returns the file that defines the object.
-func (m *Manifest) File() string { return lineNumber.ReplaceAllString(m.Origin, "") }
-
-var lineNumber = regexp.MustCompile(`:\d+$`)
+func (m *Manifest) File() string {
+	if file, hasLine := strings.CutSuffix(strings.TrimRight(m.Origin, "0123456789"), ":"); hasLine && !strings.HasSuffix(m.Origin, ":") {
+		return file
+	}
+	return m.Origin
+}
 
 // GVK returns the kind in the manifest's version.
 func (m *Manifest) GVK() schema.GroupVersionKind { return m.GroupKind().WithVersion(m.Version) }
@@ -134,6 +133,13 @@ func (m *Manifest) WithMeta(meta Meta) *Manifest {
 	described := *m
 	described.Meta = meta
 	return &described
+}
+
+// WithContent returns the manifest with the JSON that it was made from, which is lost when a manifest is stored.
+func (m *Manifest) WithContent(encoded []byte) *Manifest {
+	whole := *m
+	whole.content = Frozen{encoded: encoded, size: len(encoded)}
+	return &whole
 }
 
 // Object returns a fresh copy of the content.
@@ -167,32 +173,4 @@ func (m *Manifest) DeletesItself() bool {
 	}
 	ttl, _, _ := unstructured.NestedFieldNoCopy(m.Object().Object, "spec", "ttlSecondsAfterFinished")
 	return ttl != nil
-}
-
-// Decode reads an object from JSON, with integers as int64.
-func Decode(data []byte) (*unstructured.Unstructured, error) {
-	u := &unstructured.Unstructured{}
-	if err := utiljson.Unmarshal(data, &u.Object); err != nil {
-		return nil, err
-	}
-	return u, nil
-}
-
-// Digest returns 128 bits of the SHA-256 of value's JSON. Inventories store it, so it must never change.
-func Digest(value any) string { return digestBytes(JSON(value)) }
-
-// JSON encodes decoded JSON or a plain struct, which cannot fail.
-func JSON(value any) []byte {
-	data, _ := json.Marshal(value)
-	return data
-}
-
-// DigestOfList is Digest of a list whose items are encoded already.
-func DigestOfList(items ...[]byte) string {
-	return digestBytes(slices.Concat([]byte("["), bytes.Join(items, []byte(",")), []byte("]")))
-}
-
-func digestBytes(data []byte) string {
-	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:16])
 }

@@ -33,7 +33,8 @@ func (p *pass) noteDelivery(waitsFor string) {
 		switch task := p.board.Task(it.id); {
 		case task.State == rollout.Paused && it.Seen() != nil && len(it.Entry().Fields) == 0: // It has the revision's values.
 		case task.State == rollout.Withheld, task.State == rollout.Paused, task.State == rollout.Failed:
-			hold(it.id, cmp.Or(it.Entry().Shareable, it.Entry().Reason))
+			entry := it.Entry()
+			hold(it.id, cmp.Or(entry.Shareable, entry.Reason))
 		case task.IsPending() && task.HasWork():
 			hold(it.id, waitsFor)
 		}

@@ -89,6 +89,9 @@ func (r *Runner) firstUnready() string {
 		if manifest := target.ByID[id]; entry.IsUnready() && manifest != nil && r.set.HookOf(manifest) == nil {
 			unready = append(unready, id)
 		}
+		if len(unready) > 0 && r.set.Sibling == nil {
+			break // Only a group shows the name, and so needs the same one each time.
+		}
 	}
 	if len(unready) == 0 {
 		return ""

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"go.uber.org/zap"
 
@@ -36,12 +35,12 @@ func (r *Runner) fallBack(failed Result, refused *desired.Snapshot, request Requ
 	}
 	if p == nil || p.wasRefused() {
 		failed.Report.Errors = append(failed.Report.Errors, result.Report.Errors...)
-		p = r.passGuarding(r.withEarlier(ctx, s.InForce().Succeed(snap, s.Inventory.All())), inventory.Pin{}, request)
+		p = r.passGuarding(r.withEarlier(ctx, r.succeed(snap)), inventory.Pin{}, request)
 		result = p.run(ctx)
 	}
 	guarded := &result.Report
 	if behind := len(list.Where(p.items, (*item).IsBehind)); behind > 0 {
-		warning := fmt.Sprintf("revision %s stands halfway: %d objects are guarded as they were before it", snap.Revision, behind)
+		warning := fmt.Sprintf("revision %s is only partly deployed: %d objects are still guarded at the revision before it", snap.Revision, behind)
 		guarded.Warnings = append(guarded.Warnings, warning)
 	}
 	guarded.Overlay(failed.Report, p.actionOn)
@@ -97,8 +96,8 @@ func (r *Runner) revisit(ctx context.Context, revision string) *desired.Snapshot
 
 // withEarlier adds the last revision that was applied in full, if objects still stand at it and it is not at hand.
 func (r *Runner) withEarlier(ctx context.Context, inForce *desired.InForce) *desired.InForce {
-	earlier, records := r.set.Inventory.Revisions().Earlier, r.set.Inventory.All()
-	if earlier == "" || earlier == r.revisited || !slices.ContainsFunc(records, inForce.Lacks) {
+	earlier, records := r.set.Inventory.Revisions().Earlier, r.set.Inventory.Where(inForce.Lacks)
+	if earlier == "" || earlier == r.revisited || len(records) == 0 {
 		return inForce
 	}
 	snap := r.revisit(ctx, earlier)

@@ -75,19 +75,13 @@ func (p *pass) takeHealth(ctx context.Context, written map[object.ID]*live.Sight
 			p.learnClass(ctx, it.Seen().Health.Class)
 		}
 	}
+	for _, it := range p.items {
+		p.takeHealthOf(it, written[it.id])
+	}
 	h := p.health
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.ledger.Retain(func(id object.ID) bool { return p.byID[id] != nil })
-	for _, it := range p.items {
-		it.LookUp() // Under the lock, so that no event comes between.
-		seen := it.Seen()
-		// The watch may still have the object as it was before the write. A Job may really be gone.
-		if own := written[it.id]; own != nil && ((seen == nil && !object.RunsOnce(it.id.GroupKind())) || (seen != nil && seen.Before(own.ResourceVersion))) {
-			seen = own
-		}
-		p.noteHealth(it.Manifest(), seen)
-	}
 	h.unready = 0
 	for _, entry := range h.ledger.All() {
 		if entry.IsUnready() {
@@ -97,6 +91,19 @@ func (p *pass) takeHealth(ctx context.Context, written map[object.ID]*live.Sight
 	h.taken = true
 	p.set.Engine.Metrics.NotReady(p.set.Identity.Name, h.unready)
 	h.news.Raise()
+}
+
+// takeHealthOf holds the lock for one object only, as the watch waits for that lock.
+func (p *pass) takeHealthOf(it *item, written *live.Sighting) {
+	p.health.mu.Lock()
+	defer p.health.mu.Unlock()
+	it.LookUp() // Under the lock, so that no event comes between.
+	seen := it.Seen()
+	// The watch may still have the object as it was before the write. A Job may really be gone.
+	if written != nil && ((seen == nil && !object.RunsOnce(it.id.GroupKind())) || (seen != nil && seen.Before(written.ResourceVersion))) {
+		seen = written
+	}
+	p.noteHealth(it.Manifest(), seen)
 }
 
 // doubtHealth is called before a pass writes anything.

@@ -1,6 +1,7 @@
 package pass
 
 import (
+	"slices"
 	"time"
 
 	"github.com/trueup-gitops/trueup/internal/decide"
@@ -38,12 +39,7 @@ func (r *Runner) noteOwnersDeploy() {
 
 // isComparable reports whether the manifests are known. Some may be encrypted all the same.
 func isComparable(snap *desired.Snapshot) bool {
-	for _, m := range snap.Manifests {
-		if !m.IsOpaque() {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(snap.Manifests, func(m *object.Manifest) bool { return !m.IsOpaque() })
 }
 
 func changesBetween(before, after *desired.Snapshot) (counts map[string]int, changes []inventory.Change) {

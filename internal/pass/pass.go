@@ -79,7 +79,7 @@ func (r *Runner) passOver(snap *desired.Snapshot, pinned inventory.Pin, request 
 	p := r.newPass(desired.Only(snap), pinned, request)
 	if s.Deploys() {
 		p.deploys = true
-		p.inForce = s.InForce().Succeed(snap, s.Inventory.All())
+		p.inForce = r.succeed(snap)
 		p.revision = rollout.Revision{
 			Name: snap.Revision, Identity: snap.Identity, Origin: snap.Origin, Release: snap.Release.Release, Basis: snap.Release.Basis, Damage: snap.Damage,
 			Recipe: snap.Recipe, Pin: r.pin.Key(), Pinned: pinned.IsSet(),
@@ -103,6 +103,11 @@ func (r *Runner) passOver(snap *desired.Snapshot, pinned inventory.Pin, request 
 	return p
 }
 
+// succeed returns snap as the target, with the earlier revisions that objects still stand at.
+func (r *Runner) succeed(snap *desired.Snapshot) *desired.InForce {
+	return r.set.InForce().Succeed(snap, r.set.Inventory.Where(desired.Only(snap).Lacks))
+}
+
 // passGuarding returns a pass that guards each object as it was last applied.
 func (r *Runner) passGuarding(inForce *desired.InForce, pinned inventory.Pin, request Request) *pass {
 	p := r.newPass(inForce, pinned, request)
@@ -119,7 +124,7 @@ func (r *Runner) passGuarding(inForce *desired.InForce, pinned inventory.Pin, re
 }
 
 func (r *Runner) newPass(inForce *desired.InForce, pinned inventory.Pin, request Request) *pass {
-	p := &pass{Runner: r, request: request, inForce: inForce, snap: inForce.Target, pinned: pinned, byID: map[object.ID]*item{}}
+	p := &pass{Runner: r, request: request, inForce: inForce, snap: inForce.Target, pinned: pinned, byID: make(map[object.ID]*item, len(inForce.Target.Manifests))}
 	p.mutators = &admission.Mutators{Cluster: r.set.Cluster}
 	p.report = report.New(r.set.Identity.Name, r.set.Settings.DryRun)
 	p.report.Revision = p.snap.Revision
@@ -152,10 +157,10 @@ func (p *pass) add(snap *desired.Snapshot, manifest *object.Manifest) {
 
 func (p *pass) findStale() {
 	p.kept = map[object.ID]string{}
-	for _, record := range p.set.Inventory.All() {
-		if p.byID[record.ID] != nil || p.snap.Unverified.Covers(record.ID) {
-			continue
-		}
+	hasLeft := func(record inventory.Record) bool {
+		return p.byID[record.ID] == nil && !p.snap.Unverified.Covers(record.ID)
+	}
+	for _, record := range p.set.Inventory.Where(hasLeft) {
 		if reason := cmp.Or(p.snap.Kept[record.ID], p.whySpared(record)); reason != "" {
 			p.kept[record.ID] = reason
 		} else {

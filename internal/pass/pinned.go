@@ -97,7 +97,7 @@ func (r *Runner) passOverPinned(ctx context.Context, pin inventory.Pin, newest *
 	if snap == nil {
 		return Result{Report: report.New(s.Identity.Name, s.Settings.DryRun)}, nil, failure
 	}
-	p = r.passGuarding(r.withEarlier(ctx, s.InForce().Succeed(snap, s.Inventory.All())), pin, request)
+	p = r.passGuarding(r.withEarlier(ctx, r.succeed(snap)), pin, request)
 	result = p.run(ctx)
 	result.outcome = p.outcome(ctx)
 	result.Report.Revision = stored.Revision

@@ -82,10 +82,11 @@ func (w *world) head() inventory.Head {
 	return inventory.Head{Metadata: metadata}
 }
 
-func (w *world) Load(context.Context) ([]byte, inventory.Head, error) { return w.packed, w.head(), nil }
-func (w *world) Version(context.Context) (string, error)              { return w.head().Version(), nil }
-func (w *world) Remove(context.Context, inventory.Head) error         { return nil }
-func (w *world) Damaged(cause error) error                            { return cause }
+func (w *world) Load(context.Context) ([]byte, inventory.Head, error)  { return w.packed, w.head(), nil }
+func (w *world) Version(context.Context) (string, error)               { return w.head().Version(), nil }
+func (w *world) Remove(context.Context, inventory.Head) error          { return nil }
+func (w *world) Sweep(context.Context, inventory.Head, inventory.Head) {}
+func (w *world) Damaged(cause error) error                             { return cause }
 
 func (w *world) Replace(_ context.Context, packed []byte, previous inventory.Head) (inventory.Head, error) {
 	if previous.Version() != w.head().Version() {

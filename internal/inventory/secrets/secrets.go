@@ -168,10 +168,13 @@ func (s secrets) Replace(ctx context.Context, packed []byte, previous inventory.
 		return inventory.Head{}, fmt.Errorf("cannot write the inventory, %s: %w", s, err)
 	}
 	trim(next.Metadata)
+	return next, nil
+}
+
+func (s secrets) Sweep(ctx context.Context, previous, next inventory.Head) {
 	if len(previous.Parts) > 0 {
 		s.sweep(ctx, previous, next)
 	}
-	return next, nil
 }
 
 func (s secrets) Remove(ctx context.Context, previous inventory.Head) error {
