@@ -164,6 +164,7 @@ func (s *Source) withFiles(options render.Options, revision string, files *tree.
 		options.Submodules = checkout.Submodules()
 	}
 	if cached, ok := s.Origin.(cacher); ok {
+		options.Cache.Source = s.locate(revision, "").Source
 		options.Cache.Revision = revision
 		options.Cache.Dir, options.Cache.MayHoldSecrets = cached.Cache()
 	}

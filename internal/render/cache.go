@@ -1,8 +1,9 @@
 package render
 
 import (
+	"bytes"
 	"compress/gzip"
-	"encoding/json"
+	"encoding/gob"
 	"errors"
 	"io"
 	"io/fs"
@@ -18,10 +19,13 @@ import (
 // keptBuilds is how many builds a cache holds.
 const keptBuilds = 50
 
-// BuildCache keeps what Kustomize made of a revision, as it was before any decryption. Every failure costs only a build.
+// BuildCache keeps what Kustomize made of a revision, as it was before any decryption, and the manifests of plain files.
+// Every failure costs only a build.
 type BuildCache struct {
 	// Dir is "" for no cache.
 	Dir string
+	// Source tells one source from another.
+	Source string
 	// Revision must say what every file of the source holds.
 	Revision string
 	// MayHoldSecrets is set if Secrets that are not encrypted are in that folder anyway, as part of the source.
@@ -38,7 +42,7 @@ type output struct {
 type resource struct {
 	Origin    string
 	Sensitive bool
-	Content   json.RawMessage
+	Content   []byte
 }
 
 // program tells one trueup from another, which may build differently.
@@ -51,15 +55,15 @@ var program = sync.OnceValue(func() string {
 	return object.Digest([]any{info.Size(), info.ModTime().UnixNano()})
 })
 
-// cacheFile returns "" if the build is not to be kept. Variables need what only the files tell.
-func (o Options) cacheFile(dir string) string {
+// cacheFile returns the file for a key, or "" if nothing is to be kept. Variables need what only the files tell.
+func (o Options) cacheFile(key ...string) string {
 	if o.Cache.Dir == "" || program() == "" || len(o.Vars) > 0 || o.AllowRemoteBases || o.Keys.PassOver {
 		return ""
 	}
-	return filepath.Join(o.Cache.Dir, "builds", object.Digest([]any{program(), o.Cache.Revision, dir, o.Keys.Any()})+".json.gz")
+	return filepath.Join(o.Cache.Dir, "builds", object.Digest([]any{program(), key, o.Keys.Any()})+".gob.gz")
 }
 
-func loadBuild(name string) (built output, found bool) {
+func loadBuild[T any](name string) (built T, found bool) {
 	file, err := os.Open(name)
 	if err != nil {
 		return built, false
@@ -71,10 +75,10 @@ func loadBuild(name string) (built output, found bool) {
 		return built, false
 	}
 	data, err := io.ReadAll(unzipper) // That checks its checksum.
-	return built, err == nil && json.Unmarshal(data, &built) == nil
+	return built, err == nil && gob.NewDecoder(bytes.NewReader(data)).Decode(&built) == nil
 }
 
-func storeBuild(name string, built output) {
+func storeBuild[T any](name string, built T) {
 	dir := filepath.Dir(name)
 	if os.MkdirAll(dir, 0o700) != nil {
 		return
@@ -85,7 +89,7 @@ func storeBuild(name string, built output) {
 		return
 	}
 	zipper, _ := gzip.NewWriterLevel(file, gzip.BestSpeed) // The level is valid.
-	if errors.Join(json.NewEncoder(zipper).Encode(built), zipper.Close(), file.Close()) != nil || os.Rename(file.Name(), name) != nil {
+	if errors.Join(gob.NewEncoder(zipper).Encode(built), zipper.Close(), file.Close()) != nil || os.Rename(file.Name(), name) != nil {
 		_ = os.Remove(file.Name())
 	}
 }

@@ -90,8 +90,8 @@ func (b *Built) Origin(id object.ID) string {
 }
 
 func (r *renderer) kustomize(ctx context.Context, u *unit) {
-	cacheFile := r.cacheFile(u.name)
-	made, cached := loadBuild(cacheFile)
+	cacheFile := r.cacheFile("build", r.Cache.Revision, u.name)
+	made, cached := loadBuild[output](cacheFile)
 	if !cached {
 		built, err := r.build(ctx, u.name, u.quoting)
 		if err == nil {

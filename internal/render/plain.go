@@ -34,7 +34,7 @@ func (r *renderer) plain(u *unit, data []byte) error {
 	}
 	documents := 0
 	var skipped []map[string]any
-	err = r.documents(u.name, text, u.quoting, func(content map[string]any, origin string) {
+	err = r.documents(u, text, func(content map[string]any, origin string) {
 		documents++
 		switch {
 		case content["apiVersion"] == nil && content["kind"] == nil:
@@ -55,25 +55,26 @@ func (u *unit) warn(format string, args ...any) {
 }
 
 // documents visits each would-be object in a file, with lists unpacked. content is nil for what is not a mapping.
-func (r *renderer) documents(name string, text []byte, quoting quoting, visit func(content map[string]any, origin string)) error {
+func (r *renderer) documents(u *unit, text []byte, visit func(content map[string]any, origin string)) error {
 	var unpack func(node *yaml.Node, value any)
 	unpack = func(node *yaml.Node, value any) {
 		content, _ := value.(map[string]any)
 		items, itemNodes, isList := listItems(node, value)
 		if !isList {
-			visit(content, fmt.Sprintf("%s:%d", name, node.Line))
+			visit(content, fmt.Sprintf("%s:%d", u.name, node.Line))
 		}
 		for i, item := range items {
 			unpack(document.Resolved(itemNodes[i]), item)
 		}
 	}
-	return document.Nodes(name, text, func(root *yaml.Node) error {
+	return document.Nodes(u.name, text, func(root *yaml.Node) error {
 		value, aliased, err := document.Expand(root)
+		u.hasAliases = u.hasAliases || aliased > 0
 		if err == nil && r.aliased.Add(int64(aliased)) > maxAliasedBytes {
 			err = document.Errorf(root.Line, "%w to more than %d MiB in all", document.ErrAliases, maxAliasedBytes>>20)
 		}
 		if err == nil && len(r.Vars) > 0 {
-			quoting.note(root)
+			u.quoting.note(root)
 		}
 		if err == nil {
 			unpack(root, value)

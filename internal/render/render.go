@@ -50,12 +50,14 @@ type renderer struct {
 	Options
 	// aliased is how many bytes YAML aliases have added in all.
 	aliased atomic.Int64
+	parsed  parsedFiles
 }
 
 // unit is a file of manifests, or a folder for Kustomize.
 type unit struct {
 	name       string
 	kustomized bool
+	hasAliases bool
 	quoting    quoting
 	result     Result
 	faults     []error
@@ -77,6 +79,10 @@ func Render(ctx context.Context, options Options) (Result, error) {
 			return Result{}, err
 		}
 	}
+	cacheFile := r.cacheFile("files", r.Cache.Source, start)
+	if known, found := loadBuild[parsedFiles](cacheFile); found {
+		r.parsed = known
+	}
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for _, u := range units {
@@ -93,6 +99,7 @@ func Render(ctx context.Context, options Options) (Result, error) {
 	if err := group.Wait(); err != nil {
 		return Result{}, fmt.Errorf("rendering did not finish: %w", err)
 	}
+	r.parsed.keep(cacheFile, units)
 	all := Result{Damage: r.emptySubmodules()}
 	var faults []error
 	var digests []string
@@ -119,6 +126,9 @@ func (r *renderer) readPlain(u *unit) {
 		return
 	}
 	u.result.Inputs = DigestOfFiles(map[string][]byte{u.name: data})
+	if r.parsed.restore(u) {
+		return
+	}
 	err = r.plain(u, data)
 	u.faults = append(u.faults, err)
 	u.excuse()

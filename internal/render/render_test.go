@@ -225,7 +225,7 @@ func FuzzDocuments(f *testing.F) {
 			return
 		}
 		r, u := &renderer{Options: Options{Vars: map[string]string{"A": "x"}}}, &unit{}
-		err = r.documents(name, text, quoting{}, func(content map[string]any, origin string) { r.add(u, content, origin, object.Public) })
+		err = r.documents(&unit{name: name, quoting: quoting{}}, text, func(content map[string]any, origin string) { r.add(u, content, origin, object.Public) })
 		for _, fault := range append(u.faults, err) {
 			if fault != nil && !strings.HasPrefix(fault.Error(), name+":") {
 				t.Fatalf("no file and line: %v", fault)

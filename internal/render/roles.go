@@ -100,7 +100,7 @@ func (f *sourceFS) inspect(dir, name string, text []byte, role role, decrypted b
 	if role == rolePatch {
 		f.maskPatch(name, text)
 	}
-	err := f.documents(name, text, f.quoting, func(content map[string]any, place string) {
+	err := f.documents(&unit{name: name, quoting: f.quoting}, text, func(content map[string]any, place string) {
 		if content != nil && len(content) == 0 {
 			return // Kustomize passes over an empty mapping.
 		}
