@@ -146,7 +146,7 @@ func publish(r report.Report) Report {
 		public.Objects[i] = Object{
 			APIVersion: e.GroupKind().WithVersion(e.Version).GroupVersion().String(), Kind: e.Kind, Namespace: e.Namespace, Name: e.Name,
 			Action: Action(e.Action), Cause: Cause(e.Cause), Reason: e.Reason, Wave: e.Wave, Hook: e.Hook, Health: e.Health, Origin: e.Origin,
-			Fields: e.Fields, Manager: e.Manager, User: e.User, Replaces: e.Replaces, Changes: e.Changes,
+			Fields: e.Unfolded().Fields, Manager: e.Manager, User: e.User, Replaces: e.Replaces, Changes: e.Changes,
 			Manifest: e.Manifest, RestorePatch: e.RestorePatch, OtherManagers: e.OtherManagers, Ignored: e.Ignored, Warnings: e.Warnings,
 		}
 	}

@@ -157,6 +157,9 @@ func (st *Step) whileLocked(work func() Again) {
 	again := work()
 	st.locked, st.justPlanned = false, false
 	st.plan = nil
+	if st.action == report.Created {
+		st.entry = st.entry.Folded()
+	}
 	if st.set.Daemon != nil { // What has failed is for the next pass, which backs off by itself.
 		st.set.Daemon.LookAgain(st.manifest.ID, again.At)
 	}

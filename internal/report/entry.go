@@ -35,6 +35,9 @@ type Entry struct {
 	Shareable string
 	// FixMerged is set for a paused object whose edits the source has taken up.
 	FixMerged bool
+
+	// folded is nil unless it has the desired values of Fields.
+	folded *object.Frozen
 }
 
 // Action is what happened to an object.
@@ -102,6 +105,7 @@ func (e Entry) withoutValues() Entry {
 	e.RestorePatch = nil
 	e.Manifest = nil
 	e.Changes = nil
+	e.folded = nil
 	if e.Action == Created || e.Action == Deleted {
 		e.Fields = nil
 	}

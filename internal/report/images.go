@@ -20,7 +20,7 @@ func (e Entry) Images() (former, images []string) {
 	if e.GroupKind() == object.ConfigMap || e.GroupKind() == object.Secret {
 		return nil, nil
 	}
-	for _, f := range e.Fields {
+	for _, f := range e.Unfolded().Fields {
 		if strings.HasPrefix(f.Path, ".spec") {
 			isImage := strings.HasSuffix(f.Path, ".image") || strings.HasSuffix(f.Path, ".imageName")
 			former = appendImages(former, f.Live, isImage)
