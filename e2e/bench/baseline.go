@@ -9,7 +9,7 @@ import (
 )
 
 func (b *bench) roundTrips() {
-	const roundTrip, edits = 40 * time.Millisecond, 40
+	const edits = 40
 	b.publish(load())
 	medians := func(roundTrip time.Duration) []time.Duration {
 		b.start(roundTrip)
@@ -18,9 +18,13 @@ func (b *bench) roundTrips() {
 		values, added := r.editOneByOne(edits)
 		return []time.Duration{percentile(values, 50), percentile(added, 50)}
 	}
-	near, far := medians(0), medians(roundTrip)
-	for i, name := range []string{"A changed value", "An added field"} {
-		fmt.Printf("- %s: p50 %s, and %s at %s a round trip, so %.1f round trips\n", name, near[i], far[i], roundTrip, float64(far[i]-near[i])/float64(roundTrip))
+	near := medians(0)
+	for _, roundTrip := range []time.Duration{40 * time.Millisecond, 200 * time.Millisecond} {
+		far := medians(roundTrip)
+		for i, name := range []string{"A changed value", "An added field"} {
+			trips := float64(far[i]-near[i]) / float64(roundTrip)
+			fmt.Printf("- %s: p50 %s, and %s at %s a round trip, so %.1f round trips\n", name, near[i], far[i], roundTrip, trips)
+		}
 	}
 }
 
@@ -36,11 +40,12 @@ func (r *running) besideBareClient() {
 	burst := r.burst()
 	took := r.measure(func() {
 		inParallel(burst, r.send)
-		for _, query := range []string{"fieldManager=trueup&dryRun=All", "fieldManager=trueup"} {
-			inParallel(burst, func(n int) error { path, _ := r.edit(n); return bare.apply(path, query, documents[path]) })
-		}
+		inParallel(burst, func(n int) error {
+			path, _ := r.edit(n)
+			return bare.takeBack(path, documents[path], addsField(n))
+		})
 	}).took
-	fmt.Printf("- The same edits, and a bare dry run and apply of each: %.2f s\n", took.Seconds())
+	fmt.Printf("- The same edits, and a bare client that makes the same dry runs, takeovers and applies: %.2f s\n", took.Seconds())
 
 	go bare.reapply("v1", "ConfigMap", documents)
 	go bare.reapply("apps/v1", "Deployment", documents)
@@ -53,6 +58,24 @@ func (r *running) besideBareClient() {
 		latencies = append(latencies, r.timeEdit(n), r.timeEdit(n+1))
 	}
 	fmt.Printf("- A bare client that watches and applies, for a changed value: p50 %s\n", percentile(latencies, 50))
+}
+
+// takeBack sends what trueup sends to undo an edit, but for its look at the inventory and its Events.
+func (c client) takeBack(path, document string, takesOver bool) error {
+	if err := c.apply(path, "fieldManager=trueup&dryRun=All", document); err != nil {
+		return err
+	}
+	if takesOver {
+		// The edit's entry is the last, as the server sorts updates after applies.
+		const takeover = `[{"op":"add","path":"/metadata/managedFields/0/fieldsV1/f:metadata/f:labels/f:debug","value":{}},` +
+			`{"op":"remove","path":"/metadata/managedFields/1"}]`
+		for _, step := range [][2]string{{"&dryRun=All", `[{"op":"remove","path":"/metadata/labels/debug"}]`}, {"", takeover}} {
+			if _, err := c.send(http.MethodPatch, path+"?fieldManager=trueup"+step[0], "application/json-patch+json", step[1]); err != nil {
+				return err
+			}
+		}
+	}
+	return c.apply(path, "fieldManager=trueup", document)
 }
 
 // reapply applies each object of a kind that node-fetch has changed, until the API server stops.

@@ -66,11 +66,13 @@ func (r *running) edit(n int) (path, patch string) {
 	if n%2 == 1 {
 		path, patch = collection("apps/v1", "Deployment", namespace), `{"spec":{"replicas":9}}`
 	}
-	if n%4 >= 2 {
+	if addsField(n) {
 		patch = `{"metadata":{"labels":{"debug":"on"}}}`
 	}
 	return path + "/" + name, patch
 }
+
+func addsField(n int) bool { return n%4 >= 2 }
 
 func (r *running) send(n int) error {
 	path, patch := r.edit(n)
@@ -154,8 +156,18 @@ func (r *running) burst() []int {
 	return burst
 }
 
+// outlastAlarms waits until the daemon has looked into every Deployment, as it does after a minute without Pods.
+func (r *running) outlastAlarms() {
+	for began := time.Now(); r.measure(func() { time.Sleep(10 * time.Second) }).requests > 0 || time.Since(began) < time.Minute; {
+		continue
+	}
+}
+
 func (r *running) exercise() {
 	r.watchCorrections()
+	if time.Since(r.began) > 30*time.Second { // Else the edits are over before that begins.
+		r.outlastAlarms()
+	}
 	fmt.Printf("- Idle for 10 s at --interval 2s: %d requests\n", r.measure(func() { time.Sleep(10 * time.Second) }).requests)
 
 	values, added := r.editOneByOne(singleEdits)

@@ -40,7 +40,7 @@ func main() {
 			"once": func(b *bench) { b.once(0) }, "latency": func(b *bench) { b.once(20 * time.Millisecond) },
 			"kustomize": (*bench).kustomize, "daemon": (*bench).daemon, "sidecar": (*bench).sidecar, "proposal": (*bench).proposal, "fleet": (*bench).fleet,
 			"trips": (*bench).roundTrips, "pushback": (*bench).pushback, "bulk": (*bench).bulk, "monorepo": (*bench).monorepo, "unchanged": (*bench).unchanged,
-			"sets": (*bench).sets,
+			"sets": (*bench).sets, "chart": (*bench).chart,
 		}[name]
 		if part == nil {
 			check(errors.New("-only has the unknown part " + name))

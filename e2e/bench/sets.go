@@ -77,9 +77,7 @@ func (b *bench) sets() {
 
 // viewPage waits between the views, or they would share one look at the sets.
 func (r *running) viewPage() {
-	for r.measure(func() { time.Sleep(10 * time.Second) }).requests > 0 || time.Since(r.began) < 2*time.Minute {
-		continue // No Pod runs here, so after a minute the daemon looks into every Deployment.
-	}
+	r.outlastAlarms()
 	for _, view := range []string{"sets", "changes"} {
 		var samples []sample
 		for range *runs {

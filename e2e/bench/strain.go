@@ -53,11 +53,13 @@ func configMaps(count, size int) map[string]string {
 
 // bulk deploys 200 ConfigMaps of 1 MB.
 func (b *bench) bulk() {
-	b.publish(configMaps(200, 1_000_000))
+	files := configMaps(200, 1_000_000)
+	b.publish(files)
 	b.start(0)
 	for _, work := range []string{firstApply, noChange} {
 		fmt.Printf("- %s: %s\n", work, usage(b.onceCommand("--output=json")))
 	}
+	fmt.Printf("- %s, for the bare client: %s\n", noChange, b.measure(func() { newClient(b.user.Config).parseAndList(files) }))
 }
 
 // monorepo deploys a few files from among 50,000.
