@@ -159,7 +159,7 @@ func (f *flags) parseCommand(name string, getenv func(string) string) (Config, e
 	}
 	switch {
 	case f.help:
-		return Config{Help: c.usage + "\nFlags:\n" + own.FlagUsagesWrapped(helpWidth)}, nil
+		return Config{Help: c.usage + "\nFlags:\n" + usageOf(own)}, nil
 	case stray != "":
 		return Config{}, fmt.Errorf("trueup %s does not take --%s; see trueup %[1]s --help", name, stray)
 	case wrong >= 0:

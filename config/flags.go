@@ -108,13 +108,13 @@ func (f *flags) applyFlags(s *pflag.FlagSet) {
 	s.BoolVar(&o.Wait, "wait", false, "wait until objects are ready and Jobs complete, and prune only then")
 	s.StringVar(&o.HealthRulesFile, "health-rules", "", "`file` with rules in CEL for when a kind is ready, reloaded when it changes")
 	s.DurationVar(&o.Timeout, "timeout", 5*time.Minute, "limit on one pass, waiting included; for a daemon, also on each wait")
-	s.IntVar(&o.Concurrency, "concurrency", 64, "requests in flight")
+	s.IntVar(&o.Concurrency, "concurrency", 64, "most requests to the API server at a time")
 }
 
 func (f *flags) runFlags(s *pflag.FlagSet) {
 	s.BoolVar(&f.Once, "once", false, "make one pass, then exit")
 	s.BoolVar(&f.Reconcile.DryRun, "dry-run", false, "write nothing at all")
-	s.BoolVar(&f.Reconcile.Strict, "strict", false, "in a dry run, take what is not verified for an error")
+	s.BoolVar(&f.Reconcile.Strict, "strict", false, "in a dry run, fail if anything is not verified")
 	s.BoolVar(&f.Reconcile.SkipEncrypted, "skip-encrypted", false, "in a dry run, list what no key opens as not verified, and go on")
 	s.StringVar(&f.exitCode, "exit-code", "true", "`when` a difference exits 1: true, false, or source for only a change of the source that is not made")
 	s.Lookup("exit-code").NoOptDefVal = "true"
@@ -127,7 +127,7 @@ func (f *flags) driftFlags(s *pflag.FlagSet) {
 	s.StringVar(&f.drift, "drift", "correct", "`action` when no rule decides: correct or report")
 	s.StringVar(&f.Reconcile.RulesFile, "drift-rules", "", "rules `file`, reloaded when it changes")
 	s.StringVar(&f.decider, "drift-decider", "", "`URL` to ask when no rule decides, in the form of OPA's data API")
-	s.DurationVar(&f.Reconcile.MaxPause, "max-pause", 4*time.Hour, "longest pause honoured; 0 turns pausing off")
+	s.DurationVar(&f.Reconcile.MaxPause, "max-pause", 4*time.Hour, "shorten any pause to this; 0 turns pausing off")
 }
 
 func (f *flags) fluxFlags(s *pflag.FlagSet) {
@@ -189,15 +189,30 @@ Examples:
 `
 
 const conclusion = `
-Each flag can also be set as TRUEUP_<FLAG_NAME>, a repeatable one with commas. The flag wins.
-Exit status with --once: 0 the cluster matches the source; 1 it differs and was left so; 2 an error.
+To turn a switch off, write it as --force-conflicts=false.
+You can also set each flag as the variable TRUEUP_<FLAG_NAME>, with commas for a repeatable one. The flag wins.
+With --once, trueup exits 0 if the cluster matches the source, 1 if it differs and was left so, and 2 on an error.
 `
 
 func (f *flags) usage() string {
 	var text strings.Builder
 	text.WriteString(introduction)
 	for _, group := range f.groups {
-		text.WriteString("\n" + group.Name() + ":\n" + group.FlagUsagesWrapped(helpWidth))
+		text.WriteString("\n" + group.Name() + ":\n" + usageOf(group))
 	}
 	return text.String() + conclusion
+}
+
+// usageOf lists flags as pflag does, but without the [=true|false] that it puts after every switch.
+func usageOf(flags *pflag.FlagSet) string {
+	shown := pflag.NewFlagSet(flags.Name(), pflag.ContinueOnError)
+	shown.SortFlags = flags.SortFlags
+	flags.VisitAll(func(flag *pflag.Flag) {
+		plain := *flag
+		if flag.Value.Type() == "bool" {
+			plain.Value = struct{ pflag.Value }{flag.Value} // This hides the method by which pflag knows a switch.
+		}
+		shown.AddFlag(&plain)
+	})
+	return shown.FlagUsagesWrapped(helpWidth)
 }

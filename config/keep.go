@@ -35,7 +35,7 @@ func (f *flags) parseKeep(getenv func(string) string) (Config, error) {
 			flag.Usage = cmp.Or(usage, flag.Usage)
 			shown.AddFlag(flag)
 		}
-		return Config{Help: keepUsage + "\nFlags:\n" + shown.FlagUsagesWrapped(helpWidth)}, nil
+		return Config{Help: keepUsage + "\nFlags:\n" + usageOf(shown)}, nil
 	}
 	cfg, err := f.finish(f.refuseCommandFlags, func() error { return f.readEnvironment(getenv) }, f.checkKeep, f.checkCombinations, f.checkValues, f.readVars,
 		f.openSource, f.loadCluster, f.takeSets)

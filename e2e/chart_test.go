@@ -124,7 +124,7 @@ func TestChartsFaultsAreNamed(t *testing.T) {
 		`{{ required "set the host" .Values.h }}`: "set the host",
 		"a: b\n c: d":                             "templates/app.yaml: document 1",
 		"":                                        "templates/app.yaml is empty",
-		`{{ randInt 3 3 }}`:                       "its second number must be the greater",
+		`{{ randInt 3 3 }}`:                       "its second number must be greater than the first",
 	} {
 		w.write(files{"templates/app.yaml": text})
 		w.refuses(nil, why)

@@ -52,14 +52,14 @@ func TestOwnerIsKeptWhenItsDependentsCannotAllBeListed(t *testing.T) {
 	w.manifests(widgetCRD(""))
 
 	answer.Store(http.StatusInternalServerError)
-	r := w.once().exits(2).says("what depends on it cannot be told")
+	r := w.once().exits(2).says("trueup cannot find out what depends on it")
 	r.did(reconcile.Failed, "Widget/db")
 	r.did(reconcile.Failed, "Widget/bare")
 
 	answer.Store(http.StatusForbidden)
 	r = w.once().exits(0).says("would also delete PersistentVolumeClaim/$NS/data")
 	r.did(reconcile.Skipped, "Widget/db")
-	if entry := r.did(reconcile.Deleted, "Widget/bare"); !hasLine(strings.Join(entry.Warnings, " "), "cannot be told", "cannot list secrets") {
+	if entry := r.did(reconcile.Deleted, "Widget/bare"); !hasLine(strings.Join(entry.Warnings, " "), "cannot find out", "cannot list secrets") {
 		t.Fatalf("%+v", entry)
 	}
 }

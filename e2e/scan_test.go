@@ -44,7 +44,7 @@ func TestScanFindsHandEditsAndNothingElse(t *testing.T) {
 	eventually(t, "the controllers have made their copies", func() bool {
 		return len(w.list("ReplicaSet")) == 3 && strings.Contains(w.kubectl("get", "endpoints"), "by-flux")
 	})
-	w.command("scan").exits(0).says("No hand edit on 6 deployed objects", "some-operator 1", "a removed field cannot be seen")
+	w.command("scan").exits(0).says("No hand edit on 6 deployed objects", "some-operator 1", "cannot see a removed field")
 	w.command("scan", "--all").exits(0).says(".data.injected", "deployed by nothing", "deployment.apps/by-kubectl").neverSays("replicaset")
 	w.command("scan", "--override-manager=some-op").exits(1).says("Argo CD application shop", "--override-manager some-operator")
 

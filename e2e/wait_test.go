@@ -150,7 +150,7 @@ func TestWaitForATreeOfFlux(t *testing.T) {
 		f.repository.commit(tree("1", "two"))
 		r = wait().awaitOutput("still at")
 		f.publishFiles(tree("1", "two"))
-		r.awaitOutput("HelmRelease", "yet to take up its latest spec")
+		r.awaitOutput("HelmRelease", "not reconciled its latest spec")
 		release(2, "False", "UpgradeFailed")
 		r.exits(2).says("HelmRelease $NS/db: UpgradeFailed").neverSays("--timeout")
 
@@ -162,7 +162,7 @@ func TestWaitForATreeOfFlux(t *testing.T) {
 		r = wait().awaitOutput("waiting for")
 		f.edit("source-controller", "OCIRepository/db", `{status: {observedGeneration: 1, `+conditions(1, "Ready", "True", "Succeeded")+`,
 		  artifact: {revision: 'mended@`+digest+`', digest: '`+digest+`', path: p, url: u, lastUpdateTime: "2020-01-01T00:00:00Z"}}}`, "status")
-		r.awaitOutput("yet to take up the latest artifact")
+		r.awaitOutput("not yet reconciled the latest artifact")
 		f.edit("helm-controller", "HelmRelease/db", "{status: {lastAttemptedRevisionDigest: '"+digest+"', "+conditions(2, "Ready", "True", "UpgradeSucceeded")+"}}", "status")
 		r.exits(0)
 

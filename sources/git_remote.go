@@ -156,7 +156,7 @@ func adviseGit(err error) error {
 	case errors.Is(err, transport.ErrRepositoryNotFound):
 		return errors.New("repository not found; check the URL, and the credentials in --source-auth if it is private; a Helm repository needs --chart")
 	case errors.Is(err, transport.ErrEmptyRemoteRepository):
-		return errors.New("the repository has no commits")
+		return errors.New("the repository has no commits; push one, or check the URL")
 	case strings.Contains(err.Error(), "knownhosts: key"):
 		return fmt.Errorf("the host key is not the one in known_hosts (%w); check it, then add it to known_hosts of --source-auth", err)
 	case strings.Contains(err.Error(), "unable to authenticate"):

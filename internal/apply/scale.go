@@ -67,7 +67,7 @@ func (w *planning) examineScale(ctx context.Context) error {
 		})
 		if apierror.Is(err, apierror.Denied) {
 			w.scale.byScaler = true
-			w.plan.warn("it has been scaled by nobody on record, and is left so, as the account may not list " + resource.Plural)
+			w.plan.warn("its replicas have no field manager, and are left as they are, as this account may not list " + resource.Plural)
 		} else if err != nil {
 			return err
 		}

@@ -181,7 +181,7 @@ func (r fluxRun) judge(standing Standing) Standing {
 	case r.lacks != "" && !r.isTried:
 		return standing.as(Waiting, r.lacks)
 	case !isCurrent:
-		return standing.as(Waiting, "Flux has yet to take up its latest spec")
+		return standing.as(Waiting, "Flux has not reconciled its latest spec yet")
 	case ready.Status == metav1.ConditionFalse && (!slices.Contains(passing, ready.Reason) || isStalled):
 		return standing.as(Failed, messageOf(ready))
 	case ready.Status != metav1.ConditionTrue:

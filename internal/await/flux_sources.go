@@ -83,7 +83,7 @@ func (w *fluxWatch) whyBehind(ctx context.Context, source object.ID, hasTried fu
 		return "Flux has yet to fetch " + source.String() + " with its latest spec"
 	}
 	if !hasTried(object.StringAt(u, "status", "artifact", "revision")) {
-		return "Flux has yet to take up the latest artifact of " + source.String()
+		return "Flux has not yet reconciled the latest artifact of " + source.String()
 	}
 	return ""
 }

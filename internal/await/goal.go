@@ -134,7 +134,7 @@ func (g *goal) whyNotIn(shown string, revisions ...string) string {
 	case g.knows(revisions...) || strings.Contains(g.name, ":"):
 		return "it is still at " + status.ShortRevisions(shown)
 	case g.checkout == nil:
-		return "it is at " + status.ShortRevisions(shown) + ", and without a checkout a later commit cannot be told from an earlier one"
+		return "it is at " + status.ShortRevisions(shown) + ", and without a checkout trueup cannot tell a later commit from an earlier one"
 	}
 	return "it is at " + status.ShortRevisions(shown) + ", which this checkout lacks; if that is a later commit, git fetch lets it count"
 }

@@ -64,7 +64,7 @@ func (w *objectsWatch) healthOf(ctx context.Context, judge *health.Judge, id obj
 	u, _, err := w.client.Find(ctx, id)
 	switch {
 	case apierrors.IsForbidden(err):
-		w.warnings = append(w.warnings, "cannot read "+ref.Plural+", so only Flux's word says that they are ready")
+		w.warnings = append(w.warnings, "cannot read "+ref.Plural+", so trueup relies on Flux's Ready condition")
 		return health.Health{}
 	case err != nil:
 		return health.Progressing.Because(err.Error())

@@ -169,7 +169,7 @@ func recreateProtection(d Deletion) string {
 
 // replace leaves the data that the object owns to its replacement.
 func replace(d Deletion) Ruling {
-	const inDoubt = "it must be recreated, but is kept because what would be deleted with it cannot be told: "
+	const inDoubt = "it must be recreated, but is kept because trueup cannot find out what would be deleted with it: "
 	const leftInPlace = "what it owns is left in place for its replacement, as "
 	switch found := d.Dependents.Value; {
 	case d.Dependents.Err != nil:
@@ -191,7 +191,7 @@ func remove(d Deletion) Ruling {
 	var warning string
 	switch {
 	case d.Dependents.Err != nil:
-		return Ruling{Do: KeepInDoubt, Reason: "it is kept, as what depends on it cannot be told: " + d.Dependents.Err.Error()}
+		return Ruling{Do: KeepInDoubt, Reason: "it is kept, as trueup cannot find out what depends on it: " + d.Dependents.Err.Error()}
 	case len(found.Held) > 0:
 		return Ruling{Do: Keep, Reason: wouldDelete + object.Few(found.Held)}
 	case len(found.Precious) > 0:
@@ -215,7 +215,7 @@ func unlisted(d Deletion) string {
 	if found.Forbidden == nil || (!usuallyOwnsData(d.ID) && !found.DeletesClaims) {
 		return ""
 	}
-	return "what it owns is deleted with it, and cannot be told: " + found.Forbidden.Error()
+	return "what it owns is deleted with it, and trueup cannot find out what that is: " + found.Forbidden.Error()
 }
 
 // usuallyOwnsData holds for custom resources, as operators make claims and Secrets for them.

@@ -36,9 +36,9 @@ func TestDelete(t *testing.T) {
 		"its own annotation does":         {Recreating, claimID, func(d *Deletion) { d.Consent = ByManifest }, Remove, ""},
 		"no consent beats protection":     {Recreating, jobID, protect, Keep, "even to recreate"},
 		"a replacement inherits the data": {Recreating, customID, owns(Dependents{Owned: []string{"Secret/s"}}), Remove, "left in place"},
-		"unless it cannot be listed":      {Recreating, customID, owns(Dependents{Forbidden: errAny}), KeepInDoubt, "cannot be told"},
+		"unless it cannot be listed":      {Recreating, customID, owns(Dependents{Forbidden: errAny}), KeepInDoubt, "cannot find out"},
 		"an owner takes its data along":   {Pruning, customID, owns(Dependents{Owned: []string{"Secret/s"}}), Remove, "also deletes Secret/s"},
-		"a forbidden kind is a warning":   {Pruning, customID, owns(Dependents{Forbidden: errAny}), Remove, "cannot be told"},
+		"a forbidden kind is a warning":   {Pruning, customID, owns(Dependents{Forbidden: errAny}), Remove, "cannot find out"},
 		"and hides no other kind":         {Pruning, customID, owns(Dependents{Precious: []string{"Claim/c"}, Forbidden: errAny}), Keep, "Claim/c"},
 		"an undone create may be data":    {Undoing, claimID, protect, Remove, ""},
 	} {

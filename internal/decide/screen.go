@@ -144,7 +144,7 @@ func screenAbsent(s Subject) Screening {
 	case s.Departed != "":
 		return Screening{Exempt, s.Departed}
 	case s.Creates && !s.Deploys && (s.Manifest.GroupKind() == object.Job || s.Manifest.GroupKind() == object.Pod):
-		return Screening{Exempt, "it is gone, and only its owner runs a " + s.Manifest.Kind + " again"}
+		return Screening{Exempt, "it is gone, and trueup does not start another program's " + s.Manifest.Kind + " again"}
 	case cleanedUp:
 		return Screening{Exempt, "the Job is gone, as its ttlSecondsAfterFinished asks; it runs again when its manifest changes"}
 	}

@@ -89,7 +89,7 @@ func (c call) draw(now time.Time) (value Value, err error) {
 	case "randInt":
 		low, high := c.bounds()
 		if high <= low {
-			return value, errors.New("its second number must be the greater")
+			return value, errors.New("its second number must be greater than the first")
 		}
 		value.Text = strconv.Itoa(low + random.IntN(high-low))
 	case "shuffle":

@@ -29,7 +29,7 @@ type heads struct {
 	followers map[object.ID]map[owner.Signal]bool
 }
 
-var errNotLive = errors.New("the watch has yet to begin")
+var errNotLive = errors.New("the watch has not begun yet")
 
 func newHeads(client *cluster.Client) *heads {
 	return &heads{client: client, fault: errNotLive, followers: map[object.ID]map[owner.Signal]bool{}}

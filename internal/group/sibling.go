@@ -72,7 +72,7 @@ func (s *sibling) Transfer(ctx context.Context, id object.ID, meta object.Meta, 
 	e := v.byName[claimant.Name]
 	keys := []string{key}
 	for _, heir := range g.stored.Heirs(key) {
-		if !hasLeft {
+		if !hasLeft { // The first name that the file lists is the set's present one.
 			break
 		}
 		keys = append(keys, heir)

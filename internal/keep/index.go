@@ -1,6 +1,7 @@
 package keep
 
 import (
+	"bufio"
 	"bytes"
 	"io/fs"
 	"maps"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/yaml"
 
@@ -80,12 +82,16 @@ func readKustomization(files fs.FS, name string, text []byte) *kustomization {
 }
 
 func (x *index) noteFluxPaths(name string, text []byte) {
-	for part := range strings.SplitSeq(string(text), "\n---") {
+	for documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text))); ; {
+		part, err := documents.Read()
+		if err != nil {
+			return
+		}
 		var read struct {
 			APIVersion string
 			Spec       struct{ Path string }
 		}
-		if yaml.Unmarshal([]byte(part), &read) == nil && strings.HasPrefix(read.APIVersion, object.Kustomization.Group+"/") && read.Spec.Path != "" {
+		if yaml.Unmarshal(part, &read) == nil && strings.HasPrefix(read.APIVersion, object.Kustomization.Group+"/") && read.Spec.Path != "" {
 			dir := render.Options{Path: read.Spec.Path}.Start()
 			x.byFluxPath[dir] = append(x.byFluxPath[dir], name)
 		}

@@ -34,10 +34,10 @@ func (p Printer) PrintScan(report scan.Report, now time.Time) error {
 		}
 	}
 	if len(report.OtherManagers) > 0 {
-		lines = append(lines, newLine(faint, "Not hand edits, by objects: %s. --all lists them.", counted(report.OtherManagers)))
+		lines = append(lines, newLine(faint, "Other field managers, with their numbers of objects: %s. --all lists them.", counted(report.OtherManagers)))
 	}
 	lines = append(lines, unseenLines(report.Unseen)...)
-	lines = append(lines, newLine(faint, "Without a manifest a removed field cannot be seen. A time is that of the manager's last write to the object."))
+	lines = append(lines, newLine(faint, "A scan reads no manifests, so it cannot see a removed field. A time is that of the manager's last write to the object."))
 	return p.printLines(report, "scan", append(lines, newLine(plain, "%s", scanSummary(report))))
 }
 

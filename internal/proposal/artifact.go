@@ -117,7 +117,7 @@ func (f *folder) copyFrom(other *folder, included include) error {
 		return other.blame(fmt.Errorf("%s has no %s", included.source, included.from))
 	}
 	if entries, _ := fs.ReadDir(root.FS(), included.to); len(entries) > 0 {
-		return fmt.Errorf("%s has files of its own, which is not followed", included.to)
+		return fmt.Errorf("%s has files of its own, which the preview does not support", included.to)
 	}
 	return fs.WalkDir(files, included.from, func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.Type().IsRegular() {

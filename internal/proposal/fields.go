@@ -131,7 +131,7 @@ func (t fieldTable) doubts(before, after *unstructured.Unstructured, isNewRevisi
 		case how == 0:
 			doubts = append(doubts, fmt.Sprintf("trueup does not know spec.%s of %s", path, object.IDOf(after)))
 		case how == newDoubted && changed && (path != "provider" || object.StringAt(after, "spec", path) != "generic"):
-			doubts = append(doubts, fmt.Sprintf("spec.%s of %s is new, and only Flux can try it", path, object.IDOf(after)))
+			doubts = append(doubts, fmt.Sprintf("spec.%s of %s is new, and the preview cannot check it", path, object.IDOf(after)))
 		case how == signature && (changed || isNewRevision):
 			doubts = append(doubts, fmt.Sprintf("only Flux checks the signature that spec.%s of %s asks for", path, object.IDOf(after)))
 		}

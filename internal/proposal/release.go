@@ -192,7 +192,7 @@ func (r *release) foreseeAction(ctx context.Context) error {
 		}
 	}
 	if upgrades != nil && !sameChart && r.will.GetUpgrade().PreserveValues {
-		r.set.doubt("with spec.upgrade.preserveValues Helm also keeps the former chart's defaults, which is not followed")
+		r.set.doubt("with spec.upgrade.preserveValues Helm also keeps the former chart's defaults, which the preview does not support")
 	}
 	proposed, err := r.will.Propose(ctx, r.Cluster, c, values, action)
 	if err != nil {

@@ -135,7 +135,7 @@ func (r *release) addCaveats(o *Object, former *object.Manifest) {
 
 func (r *release) doubtNested(id object.ID) {
 	if kind := id.GroupKind(); kind == object.Kustomization || kind == object.HelmRelease {
-		r.set.doubt("what " + id.String() + " deploys is not followed, as a chart defines it")
+		r.set.doubt("what " + id.String() + " deploys is not previewed, as a chart defines it")
 	}
 }
 

@@ -67,7 +67,7 @@ func Parse(name string, data []byte) (*File, error) {
 		}),
 	})
 	if err == nil && len(f.entries) == 0 {
-		err = fmt.Errorf("%s:1: it lists no sets", name)
+		err = fmt.Errorf("%s:1: it lists no sets; add one under sets", name)
 	}
 	if err != nil {
 		return nil, err
