@@ -148,6 +148,9 @@ func (h *helmRepository) pull(ctx context.Context, release chartRelease, out *tr
 	options := Options{URL: address.String(), InsecureRegistry: h.options.InsecureRegistry, MaxSize: h.options.MaxSize}
 	if strings.EqualFold(address.Host, h.base.Host) {
 		options.AuthDir = h.options.AuthDir
+		options.Auth = h.options.Auth
+	} else if h.options.Auth != nil {
+		options.Auth = map[string]string{} // Docker's login stays ruled out.
 	}
 	registry, err := newOCI(options, nil)
 	if err != nil {
