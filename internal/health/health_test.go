@@ -142,3 +142,19 @@ func TestClaimUnderItsClass(t *testing.T) {
 		}
 	}
 }
+
+func TestObjectKeepsItsRuleWhenItChangesSets(t *testing.T) {
+	u := parseObject(t, "apiVersion: example.com/v1, kind: Widget, metadata: {name: w}")
+	rule := &Rule{}
+	rules := map[object.ID]*Rule{object.IDOf(u): rule}
+	judge := &Judge{}
+	for _, set := range []string{"giver", "receiver", "giver"} {
+		judge.Assign(set, rules)
+	}
+	if changed := judge.Assign("giver", nil); len(changed) > 0 || judge.ruleOf(u) != rule {
+		t.Fatalf("the receiver has lost its rule, and %v changed", changed)
+	}
+	if changed := judge.Assign("receiver", nil); len(changed) != 1 || judge.ruleOf(u) != nil {
+		t.Fatalf("the rule has outlasted both sets, and %v changed", changed)
+	}
+}

@@ -1,6 +1,7 @@
 package health
 
 import (
+	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -16,9 +17,15 @@ type Judge struct {
 	HasStatus func(schema.GroupVersionKind) bool
 
 	mu sync.RWMutex
-	// byID has the rule of each object that has one. bySet has the same for each set, to tell what has changed.
-	byID  map[object.ID]*Rule
+	// byID has the rules of each object, of which the last counts. It has several while an object moves between sets.
+	// bySet has the same for each set, to tell what has changed.
+	byID  map[object.ID][]assignment
 	bySet map[string]map[object.ID]*Rule
+}
+
+type assignment struct {
+	set  string
+	rule *Rule
 }
 
 // Assign has a set's objects judged by these rules, in place of those that the set had.
@@ -27,20 +34,18 @@ func (j *Judge) Assign(set string, rules map[object.ID]*Rule) (changed []object.
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.byID == nil {
-		j.byID = map[object.ID]*Rule{}
+		j.byID = map[object.ID][]assignment{}
 		j.bySet = map[string]map[object.ID]*Rule{}
 	}
-	for id, rule := range j.bySet[set] {
-		if rules[id] == nil && j.byID[id] == rule {
-			delete(j.byID, id)
+	for id := range j.bySet[set] {
+		if rules[id] == nil && j.reassign(set, id, nil) {
 			changed = append(changed, id)
 		}
 	}
 	for id, rule := range rules {
-		if before := j.byID[id]; before == nil || before.Spec != rule.Spec {
+		if j.reassign(set, id, rule) {
 			changed = append(changed, id)
 		}
-		j.byID[id] = rule
 	}
 	j.bySet[set] = rules
 	if len(rules) == 0 {
@@ -49,13 +54,36 @@ func (j *Judge) Assign(set string, rules map[object.ID]*Rule) (changed []object.
 	return changed
 }
 
+// reassign replaces one set's rule for an object with rule, which may be nil. It reports whether another rule counts now.
+func (j *Judge) reassign(set string, id object.ID, rule *Rule) bool {
+	before := j.ruleFor(id)
+	assigned := slices.DeleteFunc(j.byID[id], func(a assignment) bool { return a.set == set })
+	if rule != nil {
+		assigned = append(assigned, assignment{set, rule})
+	}
+	j.byID[id] = assigned
+	if len(assigned) == 0 {
+		delete(j.byID, id)
+	}
+	after := j.ruleFor(id)
+	return before == nil || after == nil || before.Spec != after.Spec
+}
+
+// ruleFor is called with the lock held.
+func (j *Judge) ruleFor(id object.ID) *Rule {
+	if assigned := j.byID[id]; len(assigned) > 0 {
+		return assigned[len(assigned)-1].rule
+	}
+	return nil
+}
+
 func (j *Judge) ruleOf(u *unstructured.Unstructured) *Rule {
 	if j == nil {
 		return nil
 	}
 	j.mu.RLock()
 	defer j.mu.RUnlock()
-	return j.byID[object.IDOf(u)]
+	return j.ruleFor(object.IDOf(u))
 }
 
 // Of judges an object.
