@@ -186,6 +186,20 @@ func TestRollbackOfAnArtifactGoesByItsDigest(t *testing.T) {
 	w.heals("ConfigMap/c", "data version", "good")
 }
 
+func TestRollbackIsNotDoneWhileItsObjectsCannotBeRead(t *testing.T) {
+	w := newWorld(t)
+	o := w.registry()
+	for _, version := range []string{"good", "bad"} {
+		o.push("latest", version)
+		w.once().exits(0)
+	}
+	w.daemon("--cache-dir", t.TempDir())
+	w.create("test", manifest("Role", "pins", "rules: [{apiGroups: [''], resources: [secrets], verbs: [get, list, patch]}]"))
+	w.create("test", manifest("RoleBinding", "pins", "roleRef: {kind: Role, name: pins}\nsubjects: [{kind: User, name: on-call}]"))
+	w.pin("rollback", "app", "--wait", "--as=on-call").exits(2).says("the rollback stays in force", "right to read configmaps")
+	w.await("ConfigMap/c", "data version", "good")
+}
+
 func TestRollbackDestroysNothing(t *testing.T) {
 	w := newWorld(t)
 	g := w.git()

@@ -1,4 +1,4 @@
-// Package await is the command that waits until a commit is deployed and ready. It only reads.
+// Package await waits until a commit, or a rollback, is deployed and ready. It only reads.
 package await
 
 import (

@@ -140,6 +140,12 @@ func judge(s status.Set, g *goal, unseen []scan.Unseen, now time.Time) Standing 
 		}
 		return standing.as(Waiting, whyNotYet(s, g))
 	}
+	return readinessOf(s, unseen, now)
+}
+
+// readinessOf judges a set that has the wanted revision.
+func readinessOf(s status.Set, unseen []scan.Unseen, now time.Time) Standing {
+	standing := standingOf(s)
 	unready := list.Where(s.Attention, func(o status.Attention) bool { return o.Unready })
 	describe := func(o status.Attention) string { return o.ID().String() + ": " + o.Problems[0] }
 	forbidden := slices.IndexFunc(unseen, func(u scan.Unseen) bool { return u.Reason == scan.Forbidden && u.Resource != "events" })

@@ -1,7 +1,6 @@
 package status
 
 import (
-	"slices"
 	"time"
 
 	"github.com/trueup-gitops/trueup/internal/group/record"
@@ -131,20 +130,4 @@ type Wave struct {
 	Unready int `json:"unready,omitempty"`
 	// First names the first few.
 	First []string `json:"first"`
-}
-
-// Unsettled says why the revision in force has not reached every object and become ready, or is "".
-func (s Set) Unsettled() string {
-	at := slices.IndexFunc(s.Attention, func(o Attention) bool { return o.Unready })
-	switch {
-	case s.Error != "":
-		return s.Error
-	case at >= 0:
-		return s.Attention[at].ID().String() + ": " + s.Attention[at].Problems[0]
-	case s.Waiting != nil && !s.Waiting.Since.IsZero():
-		return s.Waiting.Reason
-	case s.Unfinished:
-		return "its rollout has not ended"
-	}
-	return ""
 }

@@ -74,15 +74,15 @@ func (r Report) LacksInventories() bool {
 	return slices.ContainsFunc(r.Unseen, func(unseen scan.Unseen) bool { return unseen.Resource == "secrets" }) && len(r.Sets) == 0
 }
 
-// ReadSet returns the status of the one set that options name.
-func ReadSet(ctx context.Context, client *cluster.Client, options Options) (Set, error) {
+// ReadSet returns the status of the one set that options name, and what could not be read for it.
+func ReadSet(ctx context.Context, client *cluster.Client, options Options) (Set, []scan.Unseen, error) {
 	if err := discover(ctx, client); err != nil {
-		return Set{}, err
+		return Set{}, nil, err
 	}
 	report := Report{Time: time.Now().UTC().Truncate(time.Second), Sets: []Set{{Namespace: options.Namespace, Name: options.Name}}}
 	report.readGroups(ctx, client, options)
 	report.readSets(ctx, client, options)
-	return report.Sets[0], ctx.Err()
+	return report.Sets[0], report.Unseen, ctx.Err()
 }
 
 // Read returns the status of the sets.
