@@ -15,7 +15,7 @@ import (
 )
 
 // commandLineWins has the flags with which an operator limits whoever writes the sets file.
-var commandLineWins = []string{"as", "verify-key", "max-prune", "dry-run"}
+var commandLineWins = []string{"as", "max-prune", "dry-run"}
 
 // takeSets lets the keys of a sets file be read by the parser of the flags.
 func (f *flags) takeSets() error {

@@ -1,11 +1,14 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"net/url"
 	"os"
+	"path"
+	"path/filepath"
 	"strings"
 
 	"github.com/trueup-gitops/trueup/internal/redact"
@@ -70,4 +73,24 @@ func dependencies(verified bool, source sources.Options, h hosts) func(repositor
 			InsecureRegistry: source.InsecureRegistry, MaxSize: source.MaxSize, CacheDir: source.CacheDir,
 		})
 	}
+}
+
+func (f *flags) openSource() (err error) {
+	o := &f.Reconcile
+	if userCache, err := os.UserCacheDir(); err == nil && f.source.CacheDir == "" {
+		f.source.CacheDir = filepath.Join(userCache, "trueup")
+	}
+	o.ScratchDir = f.source.CacheDir
+	if f.guards() && !f.foresees() {
+		o.Name = cmp.Or(o.Name, guardName(o))
+		return nil
+	}
+	o.Name = cmp.Or(o.Name, defaultName(f.source.URL, path.Join(f.source.Chart, o.Path, o.Sets.File)))
+	if f.hosts, err = readHostAuth(f.hostAuth, f.source); err != nil {
+		return err
+	}
+	f.source.AuthDir = cmp.Or(f.source.AuthDir, f.hosts.authFor(f.source.URL))
+	o.Chart.Dependency = dependencies(len(f.source.VerifyKeys) > 0, f.source, f.hosts)
+	o.Source, err = sources.New(f.source)
+	return err
 }

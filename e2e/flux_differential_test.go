@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/trueup-gitops/trueup/e2e/internal/rig"
 	"github.com/trueup-gitops/trueup/reconcile"
 )
 
@@ -70,6 +72,21 @@ func TestPreviewAgreesWithFlux(t *testing.T) {
 			preview.says(pr.says...).neverSays(`"unverified":"trueup`, "--validate")
 		})
 	}
+}
+
+func TestPreviewOfAnAdoptedReleaseWhoseUpgradeFails(t *testing.T) {
+	f := newMergeWorld(t)
+	installed := inGit("1.0.0", job("j", "", "1"))
+	adopting := shopWith("", "", "remediation: {retries: 1, strategy: uninstall},")
+	_, preview := f.deployAndPreview(pullRequest{
+		base: webTree("", installed), change: both(inGit("2.0.0", job("j", "", "2")), files{releaseFile: adopting}),
+		byHand: func() {
+			dir := t.TempDir()
+			check(t, rig.WriteFiles(dir, f.expanded(installed)))
+			must((&helmWorld{world: f.world, manager: "helm-controller"}).helm("install", "shop", filepath.Join(dir, "chart")))(t)
+		},
+	})
+	preview.says("Flux uninstalls the release").neverSays("panic")
 }
 
 func readOutcomes(t *testing.T) map[string]string {

@@ -351,7 +351,7 @@ func TestCache(t *testing.T) {
 		a.exits(1)
 		b.exits(1)
 	}
-	cached := must(filepath.Glob(filepath.Join(cache, "*")))(t)
+	cached := must(filepath.Glob(filepath.Join(cache, "*.zip*")))(t)
 	if len(cached) == 0 || len(cached) > 3 {
 		t.Fatal(cached)
 	}
@@ -360,7 +360,7 @@ func TestCache(t *testing.T) {
 		func(zip string) string { return strings.ReplaceAll(zip, "app.yaml", "app.yamx") },
 		func(zip string) string { return zip[:len(zip)/2] },
 	} {
-		for _, file := range must(filepath.Glob(filepath.Join(cache, "*")))(t) {
+		for _, file := range must(filepath.Glob(filepath.Join(cache, "*.zip*")))(t) {
 			check(t, os.WriteFile(file, []byte(damage(string(must(os.ReadFile(file))(t)))), 0o600))
 		}
 		w.deploys("5", "")

@@ -18,6 +18,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/owner"
+	"github.com/trueup-gitops/trueup/internal/pace"
 	"github.com/trueup-gitops/trueup/internal/report"
 	"github.com/trueup-gitops/trueup/internal/watch"
 )
@@ -41,7 +42,7 @@ type daemon struct {
 	// serving counts the goroutines of the sets.
 	serving sync.WaitGroup
 	// statusDue says that a set may stand otherwise. statusPending is set until the first attempt to store that.
-	statusDue     owner.Signal
+	statusDue     pace.Signal
 	statusPending atomic.Bool
 
 	mu       sync.RWMutex
@@ -62,7 +63,7 @@ func (r *Reconciler) lead(ctx context.Context, client *cluster.Client) {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[correction](250*time.Millisecond, 30*time.Second)
 	d := &daemon{
 		engine: r.newEngine(client), options: r.options, life: ctx, began: time.Now(), turns: newTurns(r.options.Sets.File != ""),
-		queue: workqueue.NewTypedRateLimitingQueue(backoff), statusDue: owner.NewSignal(),
+		queue: workqueue.NewTypedRateLimitingQueue(backoff), statusDue: pace.NewSignal(),
 		services: map[string]*service{}, watchers: map[live.View]*watch.Watcher{}, unlisted: map[fleet]bool{},
 	}
 	defer d.engine.Events.Close()

@@ -16,13 +16,10 @@ const (
 
 // SaveSoon implements engine.Daemon.
 func (s *service) SaveSoon(urgent bool) {
-	delay := saveDelay
 	if urgent {
-		delay = 0
-	}
-	select {
-	case s.unsaved <- delay:
-	default:
+		s.saveNow.Raise()
+	} else {
+		s.unsaved.Raise()
 	}
 }
 
@@ -37,11 +34,11 @@ func (s *service) keepSaved() {
 				s.set.Log.Warn("cannot store the inventory before stopping", zap.Error(err))
 			}
 			return
-		case delay := <-s.unsaved:
-			if delay == 0 {
-				due = time.After(0)
-			} else if due == nil {
-				due = time.After(max(delay, time.Until(restUntil)))
+		case <-s.saveNow:
+			due = time.After(0)
+		case <-s.unsaved:
+			if due == nil {
+				due = time.After(max(saveDelay, time.Until(restUntil)))
 			}
 		case <-due:
 			due = nil

@@ -15,6 +15,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/engine"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/owner"
+	"github.com/trueup-gitops/trueup/internal/pace"
 	"github.com/trueup-gitops/trueup/internal/pass"
 	"github.com/trueup-gitops/trueup/internal/report"
 	"github.com/trueup-gitops/trueup/internal/telemetry"
@@ -39,10 +40,10 @@ type service struct {
 	stop       context.CancelFunc
 	background sync.WaitGroup
 	// triggered asks for a pass, and retryNow for that pass to ignore the back-off of a failed hook.
-	triggered owner.Signal
+	triggered pace.Signal
 	retryNow  atomic.Bool
-	// unsaved asks for the inventory to be stored, after the delay that it carries.
-	unsaved chan time.Duration
+	// unsaved asks for the inventory to be stored soon, and saveNow at once.
+	unsaved, saveNow pace.Signal
 	// passed is set once a pass has ended, and failing while the last one had an error.
 	passed, failing atomic.Bool
 	// busySince is nil unless Flux or Helm was at work during the last pass.
@@ -51,7 +52,7 @@ type service struct {
 
 // newService is called with the daemon's lock held.
 func (d *daemon) newService(member owner.Set) *service {
-	s := &service{daemon: d, triggered: owner.NewSignal(), unsaved: make(chan time.Duration, 1)}
+	s := &service{daemon: d, triggered: pace.NewSignal(), unsaved: pace.NewSignal(), saveNow: pace.NewSignal()}
 	s.life, s.stop = context.WithCancel(d.life)
 	s.set = d.engine.NewSet(member, d.options.settingsOf(member), s, d.options.Logger)
 	s.runner = pass.NewRunner(s.set)
@@ -81,6 +82,7 @@ func (s *service) serve() {
 	s.Go(func() { s.set.Owner.Follow(s.life, s.RequestPass) })
 	s.Go(s.keepSaved)
 	s.Go(func() { s.runner.Attend(s.life, s.daemon.statusDue.Raise) })
+	defer s.set.EndFights()
 	defer s.background.Wait()
 	defer s.Watch(s.life, nil)
 	defer s.Route(nil)

@@ -10,6 +10,8 @@ import (
 
 	"github.com/go-git/go-git/v5/plumbing"
 
+	"github.com/go-git/go-git/v5"
+
 	"github.com/trueup-gitops/trueup/internal/tree"
 )
 
@@ -45,4 +47,38 @@ func (f *folder) openCommit(ctx context.Context, request tree.Request) (files *t
 		return nil, errors.Join(err, out.Files.Close())
 	}
 	return out.Files, nil
+}
+
+// checkout is the Git checkout that a folder is part of.
+type checkout struct {
+	*git.Repository
+	worktree *git.Worktree
+	// folder is where the folder really is.
+	folder string
+}
+
+func (f *folder) checkout() (c checkout, err error) {
+	if c.folder, err = f.root(); err != nil {
+		return c, err
+	}
+	if c.Repository, err = git.PlainOpenWithOptions(c.folder, &git.PlainOpenOptions{DetectDotGit: true, EnableDotGitCommonDir: true}); err != nil {
+		return c, err
+	}
+	c.worktree, err = c.Worktree()
+	return c, err
+}
+
+// Submodules returns where the checkout that the folder is part of has its submodules, relative to the folder.
+func (f *folder) Submodules() (paths []string) {
+	c, err := f.checkout()
+	if err != nil {
+		return nil
+	}
+	submodules, _ := c.worktree.Submodules() // Git itself would find none in a damaged list.
+	for _, submodule := range submodules {
+		if name, err := filepath.Rel(c.folder, filepath.Join(c.worktree.Filesystem.Root(), submodule.Config().Path)); err == nil && filepath.IsLocal(name) {
+			paths = append(paths, filepath.ToSlash(name))
+		}
+	}
+	return paths
 }

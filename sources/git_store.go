@@ -133,7 +133,7 @@ func measurePack(pack io.Reader, maxSize int64) (int64, error) {
 		return 0, err
 	}
 	if count > maxPackObjects {
-		return 0, fmt.Errorf("the source has more than %d files; list what is not needed in .sourceignore", tree.MaxFiles)
+		return 0, fmt.Errorf("the source has more than %d files; deploy from a smaller one", tree.MaxFiles)
 	}
 	var total int64
 	spend := func(size int64) error {

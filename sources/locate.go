@@ -22,25 +22,6 @@ func (o *ociSource) Locate(string) (address, dir, commit string) {
 	return "oci://" + o.reference.Context().Name(), "", ""
 }
 
-// checkout is the Git checkout that a folder is part of.
-type checkout struct {
-	*git.Repository
-	worktree *git.Worktree
-	// folder is where the folder really is.
-	folder string
-}
-
-func (f *folder) checkout() (c checkout, err error) {
-	if c.folder, err = f.root(); err != nil {
-		return c, err
-	}
-	if c.Repository, err = git.PlainOpenWithOptions(c.folder, &git.PlainOpenOptions{DetectDotGit: true, EnableDotGitCommonDir: true}); err != nil {
-		return c, err
-	}
-	c.worktree, err = c.Worktree()
-	return c, err
-}
-
 // Locate names a checkout by its remote, as CI checks every repository out at the same path, or each time at another.
 func (f *folder) Locate(string) (address, dir, commit string) {
 	address, _ = filepath.Abs(f.path) // It fails only without a working directory, and then so has the fetch.
@@ -59,19 +40,4 @@ func (f *folder) Locate(string) (address, dir, commit string) {
 		return address, "", commit
 	}
 	return redact.GitURL(remote.Config().URLs[0]), path.Clean(filepath.ToSlash(dir)), commit
-}
-
-// Submodules returns where the checkout that the folder is part of has its submodules, relative to the folder.
-func (f *folder) Submodules() (paths []string) {
-	c, err := f.checkout()
-	if err != nil {
-		return nil
-	}
-	submodules, _ := c.worktree.Submodules() // Git itself would find none in a damaged list.
-	for _, submodule := range submodules {
-		if name, err := filepath.Rel(c.folder, filepath.Join(c.worktree.Filesystem.Root(), submodule.Config().Path)); err == nil && filepath.IsLocal(name) {
-			paths = append(paths, filepath.ToSlash(name))
-		}
-	}
-	return paths
 }

@@ -2,10 +2,13 @@ package apply
 
 import (
 	"context"
+	"fmt"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/cascade"
+	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/inventory"
 )
 
@@ -103,4 +106,22 @@ func (p *Planner) HandOver(ctx context.Context, plan *Plan) (Result, error) {
 		return Result{Writes: 1}, plan.explain(err)
 	}
 	return Result{Object: patched, Writes: 1, TookOver: true}, nil
+}
+
+// awaitGone returns once the name of the deleted object is free.
+func (p *Planner) awaitGone(ctx context.Context, plan *Plan) error {
+	var finalizers []string
+	for {
+		found, err := p.Cluster.GetMetadata(ctx, plan.ref)
+		switch {
+		case ctx.Err() != nil && finalizers != nil:
+			return fmt.Errorf("%w %v", ErrLingering, finalizers)
+		case err != nil || found == nil:
+			return err
+		case found.GetUID() != plan.meant.uid:
+			return ErrStale
+		}
+		finalizers = append([]string{}, found.GetFinalizers()...)
+		_ = cluster.Sleep(ctx, 200*time.Millisecond) // The next request fails if the time is up.
+	}
 }

@@ -30,7 +30,7 @@ func (w *planning) prepare() *unstructured.Unstructured {
 	w.plan.ignored = sortedPaths(slices.Concat(w.plan.ignored, spared))
 	w.takeover.Leave = slices.Concat(w.takeover.Leave, spared)
 	claims := w.Disown
-	live := object.Meta{Labels: w.Live.GetLabels(), Annotations: w.Live.GetAnnotations()}
+	live := object.MetaOf(w.Live)
 	if w.Manifest.Is(object.FluxSSAKey, "merge") || live.Is(object.FluxSSAKey, "merge") {
 		w.takeover.Rules = ownership.Rules{Self: w.Rules.Self}
 	} else {

@@ -7,10 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/apierror"
 	"github.com/trueup-gitops/trueup/internal/cascade"
@@ -117,7 +115,7 @@ func (w *planning) deletion() decide.Deletion {
 }
 
 func (w *planning) asksToBeRecreated() bool {
-	found := object.Meta{Labels: w.Live.GetLabels(), Annotations: w.Live.GetAnnotations()}
+	found := object.MetaOf(w.Live)
 	forced := w.Manifest.Is(object.FluxForceKey, object.Enabled) || found.Is(object.FluxForceKey, object.Enabled)
 	return forced || w.Manifest.Is(object.RecreateKey, object.Enabled)
 }
@@ -130,25 +128,6 @@ func (w *planning) dryRunCreate(ctx context.Context) error {
 		return nil
 	}
 	return err
-}
-
-// checkAddressIsFree finds what the dry run of a Service does not: that another has its address.
-func (w *planning) checkAddressIsFree(ctx context.Context) (taken error) {
-	addressOf := func(u *unstructured.Unstructured) string {
-		address, _, _ := unstructured.NestedString(u.Object, "spec", "clusterIP")
-		return address
-	}
-	wanted := addressOf(w.source)
-	if w.Manifest.GroupKind() != object.Service || wanted == "" || wanted == "None" || wanted == addressOf(w.Live) {
-		return nil
-	}
-	// Whoever may not list all Services finds out when the replacement is created.
-	_, _ = w.Cluster.List(ctx, cluster.Query{Ref: cluster.Ref{Resource: w.plan.ref.Resource}}, func(u *unstructured.Unstructured, _ cluster.Item) {
-		if addressOf(u) == wanted {
-			taken = fmt.Errorf("%s has the address %s", object.IDOf(u), wanted)
-		}
-	})
-	return taken
 }
 
 // whyNotRecreate says what to do about an immutable field in place of recreating the object, or "".
@@ -204,42 +183,4 @@ func (w *planning) differencesWithin(refused []string) string {
 		return ""
 	}
 	return " (in " + strings.Join(paths, ", ") + ")"
-}
-
-// withoutHeldAddresses returns the source without the address and ports that the live Service will give up.
-// The server would refuse them as allocated before it validates the rest.
-func (w *planning) withoutHeldAddresses() *unstructured.Unstructured {
-	trial := w.source.DeepCopy()
-	if w.Manifest.GroupKind() != object.Service || w.Live == nil {
-		return trial
-	}
-	for _, printed := range []string{".spec.clusterIP", ".spec.clusterIPs", ".spec.healthCheckNodePort", ".spec.ports[*].nodePort"} {
-		for _, path := range locate(printed, trial) {
-			wanted, _ := field.Get(trial.Object, path)
-			for _, livePath := range locate(printed, w.Live) {
-				if held, _ := field.Get(w.Live.Object, livePath); field.Equal(held, wanted) && wanted != "None" {
-					field.Remove(trial.Object, path)
-				}
-			}
-		}
-	}
-	return trial
-}
-
-// awaitGone returns once the name of the deleted object is free.
-func (p *Planner) awaitGone(ctx context.Context, plan *Plan) error {
-	var finalizers []string
-	for {
-		found, err := p.Cluster.GetMetadata(ctx, plan.ref)
-		switch {
-		case ctx.Err() != nil && finalizers != nil:
-			return fmt.Errorf("%w %v", ErrLingering, finalizers)
-		case err != nil || found == nil:
-			return err
-		case found.GetUID() != plan.meant.uid:
-			return ErrStale
-		}
-		finalizers = append([]string{}, found.GetFinalizers()...)
-		_ = cluster.Sleep(ctx, 200*time.Millisecond) // The next request fails if the time is up.
-	}
 }

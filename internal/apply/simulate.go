@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -15,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/managedfields"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/ownership"
 )
 
@@ -114,19 +114,17 @@ type patchOperation struct {
 	Value any    `json:"value,omitempty"`
 }
 
-var pointerEscape = strings.NewReplacer("~", "~0", "/", "~1")
-
 // replacement is the patch that turns live into wanted, status aside. An update would need one more RBAC verb.
 func replacement(live, wanted *unstructured.Unstructured) []patchOperation {
 	var patch []patchOperation
 	for name := range live.Object {
 		if wanted.Object[name] == nil && name != "status" {
-			patch = append(patch, patchOperation{Op: "remove", Path: "/" + pointerEscape.Replace(name)})
+			patch = append(patch, patchOperation{Op: "remove", Path: "/" + field.PointerEscape.Replace(name)})
 		}
 	}
 	for name, value := range wanted.Object {
 		if value != nil && name != "status" {
-			patch = append(patch, patchOperation{Op: "add", Path: "/" + pointerEscape.Replace(name), Value: value})
+			patch = append(patch, patchOperation{Op: "add", Path: "/" + field.PointerEscape.Replace(name), Value: value})
 		}
 	}
 	return patch

@@ -117,6 +117,6 @@ func sortedNames(ids []object.ID) []string {
 
 // isGuarded reports whether an object's own keys ask for it to stay.
 func isGuarded(u *unstructured.Unstructured) bool {
-	meta := object.Meta{Labels: u.GetLabels(), Annotations: u.GetAnnotations()}
+	meta := object.MetaOf(u)
 	return meta.Protection() != "" || meta.Annotations[object.PauseKey] != ""
 }

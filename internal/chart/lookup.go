@@ -67,7 +67,7 @@ func (l *lookups) lookUp(q question, v variant) (map[string]any, error) {
 	id := l.release.Locate(q.id())
 	if assumed, isAssumed := v.assumed[id]; isAssumed {
 		found = assumed
-	} else if generated.HoldsData(id) && v.hides != nil && v.hides(id) {
+	} else if generated.HasDataKeys(id) && v.hides != nil && v.hides(id) {
 		found = map[string]any{}
 	}
 	found = runtime.DeepCopyJSON(found) // A template may change what it gets.

@@ -78,7 +78,7 @@ func (r *rendering) assumedYetUnrendered(run pinned) (ids []object.ID) {
 
 // own returns the objects of a run that the chart reads back, in their final form.
 func (r *rendering) own(run pinned) []generated.Object {
-	return run.Record.Swapped(list.Where(run.Objects, func(o generated.Object) bool { return generated.HoldsData(o.ID) && r.cluster.named[o.ID] }))
+	return run.Record.Swapped(list.Where(run.Objects, func(o generated.Object) bool { return generated.HasDataKeys(o.ID) && r.cluster.named[o.ID] }))
 }
 
 // wasFound reports whether the run's lookup of an object had an answer.
@@ -146,7 +146,7 @@ func (r *rendering) readBack(run pinned) (all []ReadBack) {
 func (r *rendering) versionsReadBack() map[object.ID]string {
 	versions := map[object.ID]string{}
 	for id := range r.cluster.named {
-		if !generated.HoldsData(id) {
+		if !generated.HasDataKeys(id) {
 			continue
 		}
 		versions[id] = ""
@@ -197,7 +197,7 @@ func (r *rendering) checkRegenerated(record generated.Record) error {
 		}
 	}
 	for id := range r.cluster.named {
-		if generated.HoldsData(id) && r.Past.Objects[id] && !r.regenerates(id) {
+		if generated.HasDataKeys(id) && r.Past.Objects[id] && !r.regenerates(id) {
 			names = append(names, id.Kind+"/"+id.Name)
 		}
 	}

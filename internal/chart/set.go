@@ -55,7 +55,7 @@ func (r *rendering) trust(id object.ID) generated.Trust {
 	switch {
 	case r.regenerates(id):
 		return generated.RecordOnly
-	case generated.HoldsData(id) && readsBack:
+	case generated.HasDataKeys(id) && readsBack:
 		return generated.LiveFirst
 	case r.Past.OnRecord && r.Past.Objects[id]:
 		return generated.RecordOnly

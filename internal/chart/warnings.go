@@ -30,7 +30,7 @@ func (r *rendering) rotated(run pinned) (places []generated.Place) {
 	}
 	for _, value := range run.Record.Values {
 		places = append(places, list.Where(value.Places, func(place generated.Place) bool {
-			return generated.HoldsData(place.Object) && r.cluster.named[place.Object] && r.wasFound(run, place.Object) && !slices.Contains(run.New, place)
+			return generated.HasDataKeys(place.Object) && r.cluster.named[place.Object] && r.wasFound(run, place.Object) && !slices.Contains(run.New, place)
 		})...)
 	}
 	return places

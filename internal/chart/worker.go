@@ -150,14 +150,6 @@ func (r *rendering) masked(err error) string {
 			secrets.Add(value.Key)
 		}
 	}
-	return shortened(oneLine(secrets.Text(err.Error())))
-}
-
-// shortened cuts the middle out of the message of a deep recursion, which names every level.
-func shortened(message string) string {
-	const kept = 1000
-	if letters := []rune(message); len(letters) > 2*kept {
-		return string(letters[:kept]) + " ... " + string(letters[len(letters)-kept:])
-	}
-	return message
+	const longest = 2000 // The message of a deep recursion names every level.
+	return redact.Abridge(oneLine(secrets.Text(err.Error())), longest)
 }

@@ -126,6 +126,3 @@ type Memory struct {
 
 // covering returns the pause that lasts longest.
 func (f Facts) covering() Pause { return Longer(f.Pause, f.SetPause) }
-
-// isFailing reports whether the owner has a change that it cannot deploy.
-func (v Verdict) isFailing() bool { return v.Status == Failing || v.Status == Blocked }

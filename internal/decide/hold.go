@@ -54,7 +54,7 @@ func withHold(outcome Outcome, facts Facts, now time.Time) Outcome {
 	}
 	pause := facts.covering()
 	// Under the pause of a whole set, only what was edited is held. While the owner fails, a difference may be its own change.
-	failing := facts.LastVerdict.isFailing()
+	failing := facts.LastVerdict.HasFailed()
 	edited := outcome.Do == LeavePaused && (!failing || facts.Edited)
 	edited = edited || (facts.Hold.NewOwners && (facts.Screening.Reach == Postponed || facts.Err != nil))
 	var end time.Time

@@ -149,7 +149,7 @@ func whilePaused(facts Facts, now time.Time) Outcome {
 		outcome.Detection = pause.String()
 	}
 	// A removal has no manager, so it is told from a change of the source only where there is none of those.
-	isFix := facts.Edited || (!facts.Deployment && !facts.LastVerdict.isFailing())
+	isFix := facts.Edited || (!facts.Deployment && !facts.LastVerdict.HasFailed())
 	switch warnAt := pause.Until.Add(-warningTime); {
 	case outcome.Do != LeavePaused || facts.Err != nil || !facts.Exists || !isFix:
 	case warnAt.After(now):
@@ -179,7 +179,7 @@ func onDrift(facts Facts, memory Memory, now time.Time) Outcome {
 		return Outcome{Do: LeaveDrifted, Reason: verdict.Reason}
 	case verdict.Halts():
 		return Outcome{Do: Doubt, Reason: verdict.Reason, Retry: verdict.Status == Busy}
-	case verdict.isFailing() && !facts.Edited && !facts.Cached:
+	case verdict.HasFailed() && !facts.Edited && !facts.Cached:
 		return Outcome{Do: Doubt, Reason: verdict.Reason + ", and the difference may be a change that it has yet to deploy"}
 	case verdict.Status == ReportOnly:
 		return leave(facts, strings.TrimSuffix("reported, not corrected ("+verdict.Reason+"); "+facts.Advice, "; "), time.Time{})

@@ -34,7 +34,7 @@ func (st *Step) planByOwnership() (err error) {
 		// What the owner applied stands in for the manifest, so that its policy and the rules still hold.
 		applied := unstructured.Unstructured{}
 		applied.Object, _ = field.Extract(st.object.Object, owners.AppliedBy(st.set.Manager())).(map[string]any)
-		st.state.opaque.meta.Store(&object.Meta{Labels: applied.GetLabels(), Annotations: applied.GetAnnotations()})
+		st.state.opaque.meta.Store(new(object.MetaOf(&applied)))
 		st.applyRules()
 		if st.seen.Owns(st.set.holdKey()) { // A hold from before a restart was for some other manager's edit.
 			had = field.Paths(owners.Where(func(o ownership.Owner) bool {

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -104,11 +106,24 @@ func (s *Set) ForgetGone(snap *desired.Snapshot) {
 		}
 	}
 	s.statesMu.Unlock()
-	for _, state := range gone {
+	s.endFightsOver(gone)
+}
+
+// EndFights is called when the set is no longer served, as one that replaces it shares its metrics.
+func (s *Set) EndFights() {
+	s.statesMu.Lock()
+	all := slices.Collect(maps.Values(s.states))
+	s.statesMu.Unlock()
+	s.endFightsOver(all)
+}
+
+func (s *Set) endFightsOver(states []*objectState) {
+	for _, state := range states {
 		state.Lock()
 		if state.memory.Fight.Active() {
 			s.Engine.Metrics.Fights(s.Identity.Name, -1)
 		}
+		state.memory.Fight = decide.Fight{}
 		state.Unlock()
 	}
 }

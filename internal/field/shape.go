@@ -139,7 +139,7 @@ func Find(root map[string]any, shape func() *fieldpath.Set, name string) []Path 
 		case map[string]any:
 			for key, child := range node {
 				if _, isText := child.(string); !isText || key == name {
-					walk(child, append(keys, pointerEscape.Replace(key)))
+					walk(child, append(keys, PointerEscape.Replace(key)))
 				}
 			}
 		case []any:
@@ -161,5 +161,3 @@ func Find(root map[string]any, shape func() *fieldpath.Set, name string) []Path 
 	}
 	return paths
 }
-
-var pointerEscape = strings.NewReplacer("~", "~0", "/", "~1")

@@ -166,7 +166,7 @@ func manifests(k *Kustomization, text []byte, built *render.Built, noted map[obj
 		id := object.IDOf(u)
 		utils.RemoveCABundleFromCRD(u)
 		if noted[id].opaque {
-			all[i] = object.Opaque(id, u.GroupVersionKind().Version).WithMeta(object.Meta{Labels: u.GetLabels(), Annotations: u.GetAnnotations()})
+			all[i] = object.Opaque(id, u.GroupVersionKind().Version).WithMeta(object.MetaOf(u))
 		} else if all[i], err = object.NewManifest(u, built.Origin(id), secrecy.OfManifest(u, noted[id].sensitive)); err != nil {
 			return nil, err
 		}

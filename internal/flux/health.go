@@ -11,7 +11,6 @@ import (
 	apimeta "k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/gotk"
@@ -76,7 +75,7 @@ var mayBeUnready = []string{"Deployment", "StatefulSet", "DaemonSet", "ReplicaSe
 // awaits reports whether a hold would take the object out of a health check that it could fail. Flux leaves held
 // objects out under spec.wait, but not those that spec.healthChecks names.
 func (k *Kustomization) awaits(id object.ID) bool {
-	return k.Spec.Wait && (!scheme.Scheme.IsGroupRegistered(id.Group) || slices.Contains(mayBeUnready, id.Kind))
+	return k.Spec.Wait && (!object.IsBuiltIn(id.Group) || slices.Contains(mayBeUnready, id.Kind))
 }
 
 // HealthChecks implements owner.HealthChecker.

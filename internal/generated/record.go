@@ -111,14 +111,14 @@ var hexDigest = regexp.MustCompile(`^[0-9a-f]{32,128}$`)
 // IsChecksum reports whether a text is a digest that only tells a workload of a change. In a Secret or a ConfigMap such a
 // text may be a password.
 func IsChecksum(id object.ID, field, text string) bool {
-	return hexDigest.MatchString(text) && (isMetadata(field) || !HoldsData(id))
+	return hexDigest.MatchString(text) && (isMetadata(field) || !HasDataKeys(id))
 }
 
 func isMetadata(field string) bool {
 	return strings.Contains(field, "/metadata/annotations/") || strings.Contains(field, "/metadata/labels/")
 }
 
-// HoldsData reports whether an object is a Secret or a ConfigMap.
-func HoldsData(id object.ID) bool {
+// HasDataKeys reports whether an object is a Secret or a ConfigMap.
+func HasDataKeys(id object.ID) bool {
 	return id.Group == "" && (id.Kind == "Secret" || id.Kind == "ConfigMap")
 }

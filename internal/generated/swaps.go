@@ -124,7 +124,7 @@ func (p *pinning) spreadSwaps(final *run, landings []landing, unrecovered bool, 
 // CoversAChange reports whether a checksum, whose live value cannot be made again, must change. It must if a Secret or a
 // ConfigMap that it covers differs from the live one. If it plainly covers none, it may cover any that has a generated value.
 func (in Input) CoversAChange(outcome Outcome, checksum string) bool {
-	holders := outcome.Record.Swapped(list.Where(outcome.Objects, func(o Object) bool { return HoldsData(o.ID) }))
+	holders := outcome.Record.Swapped(list.Where(outcome.Objects, func(o Object) bool { return HasDataKeys(o.ID) }))
 	covered := list.Where(holders, func(o Object) bool {
 		keys := slices.Collect(maps.Keys(DataOf(o.Content)))
 		return len(keys) > 0 && !slices.ContainsFunc(keys, func(key string) bool { return !strings.Contains(outcome.hashed[checksum], key) })

@@ -13,7 +13,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/inventory"
-	"github.com/trueup-gitops/trueup/internal/owner"
+	"github.com/trueup-gitops/trueup/internal/pace"
 )
 
 // Guard follows one Kustomization or HelmRelease, of which T is the parsed form. The guards of the packages flux and
@@ -33,7 +33,7 @@ type Guard[T any] struct {
 	// released is nil unless the object has come out of a pause with a hold on it, and may still lack a fix.
 	released atomic.Pointer[release]
 	// passDue asks trueup for a pass, and runDue asks Flux for a run.
-	passDue, runDue owner.Signal
+	passDue, runDue pace.Signal
 }
 
 // parsed is the object at one moment.
@@ -47,7 +47,7 @@ type parsed[T any] struct {
 func NewGuard[T any](kind Kind, parse func(*unstructured.Unstructured) (*T, error), client *cluster.Client, name string, log *zap.Logger) *Guard[T] {
 	return &Guard[T]{
 		Cluster: client, Name: name, Log: log, kind: kind, parse: parse,
-		inventory: inventory.InMemory(), passDue: owner.NewSignal(), runDue: owner.NewSignal(),
+		inventory: inventory.InMemory(), passDue: pace.NewSignal(), runDue: pace.NewSignal(),
 	}
 }
 

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/trueup-gitops/trueup/internal/desired"
-	"github.com/trueup-gitops/trueup/internal/owner"
 	"github.com/trueup-gitops/trueup/internal/pace"
 	"github.com/trueup-gitops/trueup/internal/tree"
 	"github.com/trueup-gitops/trueup/sources"
@@ -29,7 +28,7 @@ type feed struct {
 	earlier *revision
 	// tried is closed once the first fetch has ended, either way. due asks for the next.
 	tried chan struct{}
-	due   owner.Signal
+	due   pace.Signal
 	stop  context.CancelFunc
 
 	// interval is the shortest that one of its sets asks for.
@@ -42,7 +41,7 @@ type feed struct {
 }
 
 func newFeed(source sources.Source, scratchDir string) *feed {
-	return &feed{source: source, scratchDir: scratchDir, turn: make(chan struct{}, 1), tried: make(chan struct{}), due: owner.NewSignal()}
+	return &feed{source: source, scratchDir: scratchDir, turn: make(chan struct{}, 1), tried: make(chan struct{}), due: pace.NewSignal()}
 }
 
 // revision is one revision of a source, whose files stay open for as long as it has users.

@@ -16,7 +16,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/engine"
 	"github.com/trueup-gitops/trueup/internal/group/record"
 	"github.com/trueup-gitops/trueup/internal/object"
-	"github.com/trueup-gitops/trueup/internal/owner"
+	"github.com/trueup-gitops/trueup/internal/pace"
 	"github.com/trueup-gitops/trueup/internal/report"
 	"github.com/trueup-gitops/trueup/internal/setsfile"
 	"github.com/trueup-gitops/trueup/sources"
@@ -67,7 +67,7 @@ type Group struct {
 	life       context.Context
 	background sync.WaitGroup
 	// unsaved says that the record may have to change, and saving admits one write of it at a time.
-	unsaved owner.Signal
+	unsaved pace.Signal
 	saving  sync.Mutex
 	// probeTurns has a token for each probe that renders.
 	probeTurns chan struct{}
@@ -104,7 +104,7 @@ type Group struct {
 func New(config Config) *Group {
 	return &Group{
 		Config: config, store: record.Store{Cluster: config.Engine.Cluster, Namespace: config.Namespace, Name: config.Name},
-		main: newFeed(config.Source, config.ScratchDir), unsaved: owner.NewSignal(), said: map[string]record.Set{}, pending: map[string]*record.Set{},
+		main: newFeed(config.Source, config.ScratchDir), unsaved: pace.NewSignal(), said: map[string]record.Set{}, pending: map[string]*record.Set{},
 		members: map[string]*member{}, leavers: map[string]*leaver{}, feeds: map[string]*feed{},
 		waiters: map[string]map[*sibling]bool{}, mayImpersonate: map[string]bool{}, probeTurns: make(chan struct{}, parallelProbes),
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/inventory/secrets"
 	"github.com/trueup-gitops/trueup/internal/object"
-	"github.com/trueup-gitops/trueup/internal/owner"
+	"github.com/trueup-gitops/trueup/internal/pace"
 )
 
 // heads is one watch of the inventories of all sets. Each set's goroutine takes its own news from it, so that a set
@@ -26,13 +26,13 @@ type heads struct {
 	fault error
 	// versions has the inventories that exist, each with no more than a set goes by.
 	versions  map[object.ID]*unstructured.Unstructured
-	followers map[object.ID]map[owner.Signal]bool
+	followers map[object.ID]map[pace.Signal]bool
 }
 
 var errNotLive = errors.New("the watch has not begun yet")
 
 func newHeads(client *cluster.Client) *heads {
-	return &heads{client: client, fault: errNotLive, followers: map[object.ID]map[owner.Signal]bool{}}
+	return &heads{client: client, fault: errNotLive, followers: map[object.ID]map[pace.Signal]bool{}}
 }
 
 // run watches until ctx ends. It calls tried after each attempt to begin.
@@ -85,7 +85,7 @@ func (h *heads) wake(id object.ID) {
 
 // follow is cluster.Client.Follow for one inventory. It skips a version that a newer one has replaced.
 func (h *heads) follow(ctx context.Context, query cluster.Query, f cluster.Follower) {
-	id, news := object.ID{Namespace: query.Namespace, Name: query.Name}, owner.NewSignal()
+	id, news := object.ID{Namespace: query.Namespace, Name: query.Name}, pace.NewSignal()
 	defer h.register(id, news)()
 	var told *unstructured.Unstructured
 	for lists := 0; ; {
@@ -115,11 +115,11 @@ func (h *heads) follow(ctx context.Context, query cluster.Query, f cluster.Follo
 	}
 }
 
-func (h *heads) register(id object.ID, news owner.Signal) (unregister func()) {
+func (h *heads) register(id object.ID, news pace.Signal) (unregister func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.followers[id] == nil {
-		h.followers[id] = map[owner.Signal]bool{}
+		h.followers[id] = map[pace.Signal]bool{}
 	}
 	h.followers[id][news] = true
 	return func() {

@@ -17,6 +17,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/gotk"
 	"github.com/trueup-gitops/trueup/internal/owner"
+	"github.com/trueup-gitops/trueup/internal/pace"
 	"github.com/trueup-gitops/trueup/internal/redact"
 )
 
@@ -62,7 +63,7 @@ func (f *HelmReleases) Serve(ctx context.Context, roster owner.Roster) {
 	}
 	var following sync.WaitGroup
 	defer following.Wait()
-	tried := owner.NewSignal()
+	tried := pace.NewSignal()
 	following.Go(func() { f.storage.follow(ctx, f.config.Cluster, "", f.changed, func(error) { tried.Raise() }) })
 	select {
 	case <-tried:

@@ -22,8 +22,9 @@ import (
 
 // The managers that Helm writes as, unless another program embeds it.
 const (
-	controllerManager = "helm-controller"
-	cliManager        = "helm"
+	// Manager is that of helm-controller.
+	Manager    = "helm-controller"
+	cliManager = "helm"
 )
 
 // view is shared by all releases, as Helm's one label does not tell them apart.
@@ -62,7 +63,7 @@ func newGuard(config Config, storage *storage, name string, managed bool) *Guard
 	g.listed.Store(&versions{})
 	g.writer.Store(new(cliManager))
 	if managed {
-		g.writer.Store(new(controllerManager))
+		g.writer.Store(new(Manager))
 	}
 	return g
 }

@@ -20,9 +20,6 @@ import (
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
-// Manager is the field manager of helm-controller.
-const Manager = controllerManager
-
 // Spec is a HelmRelease, whole.
 type Spec struct{ helmv2.HelmRelease }
 

@@ -225,7 +225,7 @@ func (g *Guard) managerOf(markers ownership.Owners, v version) string {
 	known := *g.writer.Load()
 	// A manager of another name embeds Helm only if it wrote before the record was done. Else it restored the object.
 	markers = markers.Where(func(o ownership.Owner) bool {
-		return o.Manager == known || o.Manager == cliManager || o.Manager == controllerManager || (!g.managed && !o.Time.After(v.written))
+		return o.Manager == known || o.Manager == cliManager || o.Manager == Manager || (!g.managed && !o.Time.After(v.written))
 	})
 	if slices.ContainsFunc(markers, func(o ownership.Owner) bool { return o.Manager == known }) || len(markers) == 0 {
 		return known

@@ -1,5 +1,6 @@
 // Package helm is all that is particular to a Helm release as the owner of a set, whether helm-controller deploys it
-// or the CLI. The desired state is the manifest in Helm's own record, so nothing is rendered.
+// or the CLI. The desired state is the manifest in Helm's own record, so the guard renders nothing. The package also
+// works out what helm-controller would do with a changed HelmRelease, for a preview.
 package helm
 
 import (

@@ -48,7 +48,7 @@ func versionOf(u *unstructured.Unstructured) (place, version, bool) {
 	at := place{u.GetNamespace(), labels["name"]}
 	number, err := strconv.Atoi(labels["version"])
 	v := version{number: number, status: labels["status"], stamp: string(u.GetUID()) + "/" + u.GetResourceVersion(), since: u.GetCreationTimestamp().Time}
-	v.byController = slices.ContainsFunc(u.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == controllerManager })
+	v.byController = slices.ContainsFunc(u.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == Manager })
 	v.written = ownership.LastWritten(u)
 	return at, v, err == nil && u.GetName() == at.secret(number).Name
 }

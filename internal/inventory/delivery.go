@@ -39,7 +39,7 @@ func (d Delivery) Lags(inForce Revisions) bool {
 
 // deliveryOf is for an inventory of an earlier release, which has only the revision in force.
 func deliveryOf(r Revisions) Delivery {
-	if r.Earlier != "" || r.Underway {
+	if r.IsUnfinished() {
 		return Delivery{Revision: r.Earlier, Changed: r.Time}
 	}
 	return Delivery{Revision: r.Revision, Content: r.Content, Origin: r.Origin, Changed: r.Time}

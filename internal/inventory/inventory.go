@@ -334,3 +334,22 @@ func (inv *Inventory) Remove(ctx context.Context) (removed bool, err error) {
 	inv.current.pinning = pinning{}
 	return true, nil
 }
+
+// Inherit makes an empty inventory that of a set which had another name. Each object is marked, as it has yet to get the
+// new labels. A hook or a Job is not, or it would run again.
+func (inv *Inventory) Inherit(former *Inventory) {
+	former.mu.RLock()
+	defer former.mu.RUnlock()
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	inv.current = former.current
+	inv.current.records = maps.Clone(former.current.records)
+	inv.current.Path = "" // A renamed folder is no other source.
+	for id, shared := range inv.current.records {
+		record := *shared
+		record.Inherited = !record.Hook && !object.RunsOnce(id.GroupKind())
+		record.Deploying = record.Deploying || record.Inherited
+		inv.current.records[id] = &record
+		inv.modified[id] = struct{}{}
+	}
+}

@@ -1,7 +1,6 @@
 package keep
 
 import (
-	"bufio"
 	"bytes"
 	"io/fs"
 	"maps"
@@ -9,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/yaml"
 
@@ -82,11 +80,7 @@ func readKustomization(files fs.FS, name string, text []byte) *kustomization {
 }
 
 func (x *index) noteFluxPaths(name string, text []byte) {
-	for documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text))); ; {
-		part, err := documents.Read()
-		if err != nil {
-			return
-		}
+	for part := range bytes.SplitSeq(text, []byte("\n---")) { // A parser would stop at the first document that is broken.
 		var read struct {
 			APIVersion string
 			Spec       struct{ Path string }

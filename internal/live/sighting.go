@@ -57,7 +57,7 @@ func SightWith(judge *health.Judge, u *unstructured.Unstructured, view View) *Si
 	entries, foreign := ownershipDigests(u, self)
 	content := object.Encode(field.Content(u.Object))
 	s := &Sighting{
-		Meta:            object.Meta{Labels: u.GetLabels(), Annotations: u.GetAnnotations()}.Steering(),
+		Meta:            object.MetaOf(u).Steering(),
 		UID:             u.GetUID(),
 		ResourceVersion: u.GetResourceVersion(),
 		State:           object.DigestOfList(content, object.JSON(entries)),

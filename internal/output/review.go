@@ -12,6 +12,7 @@ import (
 	"github.com/trueup-gitops/trueup/drift"
 	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/object"
+	"github.com/trueup-gitops/trueup/internal/scan"
 	"github.com/trueup-gitops/trueup/reconcile"
 )
 
@@ -200,10 +201,7 @@ func hookBlock(o reconcile.Object) block {
 }
 
 func placedName(o reconcile.Object) string {
-	if o.Namespace == "" {
-		return nameOf(o)
-	}
-	return nameOf(o) + " (namespace " + o.Namespace + ")"
+	return placed(scan.Target{APIVersion: o.APIVersion, Kind: o.Kind, Namespace: o.Namespace, Name: o.Name})
 }
 
 // creationLines shows a new object. Of a dashboard or any other long file it gives only the size.

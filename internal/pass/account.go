@@ -145,16 +145,3 @@ func (p *pass) readinessOf(ctx context.Context, unready []health.Health) invento
 	}
 	return inventory.BecameReady
 }
-
-// revisions returns the revision that the set has, and the one that waits. Either may be "".
-func (r *Runner) revisions() (deployed, waiting string) {
-	s := r.set
-	if target := s.Target(); target != nil && (!s.Deploys() || s.Settings.DryRun) {
-		return target.Revision, ""
-	}
-	delivery, inForce := s.Inventory.Delivery(), s.Inventory.Revisions()
-	if delivery.Lags(inForce) {
-		waiting = inForce.Revision
-	}
-	return delivery.Revision, waiting
-}

@@ -57,3 +57,24 @@ func (p *pass) checkNeeds(ctx context.Context, items []*item) {
 		}
 	}
 }
+
+// checkHome fails if there is no namespace for the inventory, and will be none.
+func (p *pass) checkHome(ctx context.Context) error {
+	s := p.set
+	if s.Inventory.Head() != nil || p.byID[s.Home()] != nil || len(p.items) == 0 || p.after != "" {
+		return nil
+	}
+	if _, exists := s.Engine.Homes.Load(s.Home()); exists {
+		return nil
+	}
+	// Whoever may not read the namespace finds out when the inventory is written.
+	if ref, err := s.Cluster.Ref(s.Home(), ""); err == nil {
+		if found, err := s.Cluster.GetMetadata(ctx, ref); err == nil && found == nil {
+			return fmt.Errorf("the namespace %s, which is to hold the inventory, does not exist; "+
+				"create it, add it to the source, pass --create-namespace, or change --namespace", ref.Name)
+		} else if found != nil && s.Sibling != nil {
+			s.Engine.Homes.Store(s.Home(), true)
+		}
+	}
+	return nil
+}

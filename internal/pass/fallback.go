@@ -71,6 +71,8 @@ func (r *Runner) lastGood(ctx context.Context, stored inventory.Revisions, refus
 	case stored.Revision == "" || isStored(target, stored):
 		return target
 	}
+	ctx, cancel := context.WithTimeout(ctx, r.set.Settings.Timeout/2) // If the source hangs, there must be time left to guard.
+	defer cancel()
 	if stored.Recipe.Digest != "" {
 		if snap, err := r.set.Deployer.Recall(ctx, stored.Rendering()); err == nil {
 			return snap

@@ -8,17 +8,13 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/health"
-	"github.com/trueup-gitops/trueup/internal/list"
-	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/redact"
 	"github.com/trueup-gitops/trueup/internal/rollout"
-	"github.com/trueup-gitops/trueup/internal/watch"
 )
 
 // shutGate is the gate at which a daemon's last pass ended, and since when it has been shut.
@@ -165,52 +161,4 @@ func (p *pass) yield(ctx context.Context, items []*item) (results rollout.Result
 		return rollout.Results{Err: fmt.Errorf("%s is not started within --timeout %s", reason, p.set.Settings.Timeout)}
 	}
 	return rollout.Results{Err: p.set.CheckInForce(ctx, p.snap)}
-}
-
-// ownWatch is the watch of a single pass. It starts only if there is something to wait for.
-type ownWatch struct {
-	watcher   *watch.Watcher
-	life      context.Context
-	stop      context.CancelFunc
-	manifests map[object.ID]*object.Manifest
-}
-
-// watchRuns starts a single pass's watch of the Jobs among these items, as a Job may be gone before it can be read.
-func (p *pass) watchRuns(ctx context.Context, items []*item) {
-	var runs []*object.Manifest
-	for _, it := range list.Where(items, func(it *item) bool { return object.RunsOnce(it.id.GroupKind()) }) {
-		runs = append(runs, it.Manifest())
-	}
-	if len(runs) > 0 && p.set.Daemon == nil && !p.set.Settings.DryRun {
-		p.watchHealth(ctx, runs)
-	}
-}
-
-// watchHealth has the kinds of these manifests watched too, and returns the watcher.
-func (p *pass) watchHealth(ctx context.Context, manifests []*object.Manifest) *watch.Watcher {
-	s := p.set
-	if s.Daemon != nil {
-		p.Watch(ctx, p.inForce.Snapshots()...) // Some kinds may be served only now.
-		return s.Daemon.Watcher()
-	}
-	own := &p.ownWatch
-	if own.watcher == nil {
-		own.watcher = &watch.Watcher{Cluster: s.Cluster, View: s.Identity.View, Judge: s.Engine.Judge, Log: zap.NewNop()}
-		own.watcher.HealthChanged = p.HealthChanged
-		own.watcher.Changed = func(object.ID, *live.Sighting, *unstructured.Unstructured) {}
-		own.life, own.stop = context.WithCancel(own.life)
-		own.manifests = map[object.ID]*object.Manifest{}
-	}
-	for _, m := range manifests {
-		own.manifests[m.ID] = m
-	}
-	own.watcher.Want(ctx, own.life, "", watch.KindsOf(s.Cluster.Kinds, slices.Collect(maps.Values(own.manifests))))
-	return own.watcher
-}
-
-func (w *ownWatch) close() {
-	if w.watcher != nil {
-		w.stop()
-		w.watcher.Wait()
-	}
 }

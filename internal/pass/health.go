@@ -10,14 +10,14 @@ import (
 	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
-	"github.com/trueup-gitops/trueup/internal/owner"
+	"github.com/trueup-gitops/trueup/internal/pace"
 	"github.com/trueup-gitops/trueup/internal/report"
 )
 
 // setHealth is the health of a set's objects, as a daemon's watch tells it.
 type setHealth struct {
 	// changed wakes whoever waits at a gate, and news wakes Attend.
-	changed, news owner.Signal
+	changed, news pace.Signal
 
 	mu     sync.Mutex
 	ledger health.Ledger
@@ -30,7 +30,7 @@ type setHealth struct {
 }
 
 func newSetHealth() *setHealth {
-	return &setHealth{changed: owner.NewSignal(), news: owner.NewSignal()}
+	return &setHealth{changed: pace.NewSignal(), news: pace.NewSignal()}
 }
 
 // HealthChanged hears from the watch that an object's health has changed, or that it is gone and was last as seen.

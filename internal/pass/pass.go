@@ -3,15 +3,11 @@ package pass
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
 	"github.com/trueup-gitops/trueup/internal/admission"
 	"github.com/trueup-gitops/trueup/internal/chart"
-	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/health"
@@ -20,11 +16,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/report"
 	"github.com/trueup-gitops/trueup/internal/rollout"
-	"github.com/trueup-gitops/trueup/internal/watch"
 )
-
-// manyReads is the number of objects of a kind from which a list is cheaper than reading each.
-const manyReads = 50
 
 // pass takes one revision to the cluster, or guards what is in force.
 type pass struct {
@@ -234,48 +226,10 @@ func (p *pass) wasRefused() bool {
 	return p.disorder != nil || p.board.Progress().Status == rollout.Refused
 }
 
-// list finds the set's objects: in the watch cache, or else with a list for each kind.
-func (p *pass) list(ctx context.Context) {
-	s := p.set
-	// A new set of a group lists nothing, as there may be a thousand of those. The dry runs show what exists.
-	if s.Sibling != nil && s.Daemon == nil && s.Inventory.Revision() == "" {
-		return
+func (p *pass) staleIDs() []object.ID {
+	ids := make([]object.ID, len(p.stale))
+	for i, record := range p.stale {
+		ids[i] = record.ID
 	}
-	unwatched, toRead := map[cluster.Resource]bool{}, map[cluster.Resource]int{}
-	manifests := make([]*object.Manifest, len(p.items))
-	for i, it := range p.items {
-		manifests[i] = it.Manifest()
-		if s.Daemon == nil { // A daemon leaves that to its hourly check.
-			it.DoubtMutation(ctx)
-		}
-		resource, err := s.Cluster.Resource(it.Manifest().GVK())
-		switch {
-		case err != nil:
-		case !it.LookUp():
-			unwatched[resource] = true
-		case it.Seen() != nil && !it.isHook && it.NeedsPlan():
-			toRead[resource]++
-		}
-	}
-	kinds := watch.KindsOf(s.Cluster.Kinds, manifests)
-	maps.DeleteFunc(kinds, func(resource cluster.Resource, _ []string) bool {
-		return !unwatched[resource] && toRead[resource] < manyReads
-	})
-	watch.List(ctx, p.snap.Planner.Cluster, kinds, s.Identity.Selector, func(u *unstructured.Unstructured, listed cluster.Item) {
-		if it := p.byID[object.IDOf(u)]; it != nil && it.Manifest().GVK() == u.GroupVersionKind() {
-			it.Listed(u, listed)
-		}
-	})
-}
-
-// Watch has the daemon watch the kinds of these snapshots for the set, and no others.
-func (r *Runner) Watch(ctx context.Context, snapshots ...*desired.Snapshot) {
-	if r.set.Daemon == nil {
-		return
-	}
-	var manifests []*object.Manifest
-	for _, snap := range snapshots {
-		manifests = append(manifests, snap.Manifests...)
-	}
-	r.set.Daemon.Watch(ctx, watch.KindsOf(r.set.Cluster.Kinds, manifests))
+	return ids
 }

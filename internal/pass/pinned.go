@@ -126,7 +126,7 @@ func (p *pass) unguarded() (warnings []string) {
 
 func isUnfinished(stored *inventory.Inventory) bool {
 	inForce := stored.Revisions()
-	return inForce.Earlier != "" || inForce.Underway || stored.Delivery().Lags(inForce)
+	return inForce.IsUnfinished() || stored.Delivery().Lags(inForce)
 }
 
 // recall needs no source for the revision in force, if that is at hand.

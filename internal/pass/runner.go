@@ -192,3 +192,16 @@ func (r *Runner) passOverOffer(ctx context.Context, offer owner.Offer, request R
 	}
 	return result
 }
+
+// revisions returns the revision that the set has, and the one that waits. Either may be "".
+func (r *Runner) revisions() (deployed, waiting string) {
+	s := r.set
+	if target := s.Target(); target != nil && (!s.Deploys() || s.Settings.DryRun) {
+		return target.Revision, ""
+	}
+	delivery, inForce := s.Inventory.Delivery(), s.Inventory.Revisions()
+	if delivery.Lags(inForce) {
+		waiting = inForce.Revision
+	}
+	return delivery.Revision, waiting
+}

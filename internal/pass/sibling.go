@@ -29,14 +29,6 @@ func (p *pass) findMoves(ctx context.Context) {
 	}
 }
 
-func (p *pass) staleIDs() []object.ID {
-	ids := make([]object.ID, len(p.stale))
-	for i, record := range p.stale {
-		ids[i] = record.ID
-	}
-	return ids
-}
-
 func (p *pass) reportMoves() {
 	for _, id := range slices.SortedFunc(maps.Keys(p.whereabouts.Moving), object.Compare) {
 		ref, _ := p.set.Cluster.Ref(id, "") // A kind that is gone has no version.

@@ -125,7 +125,7 @@ func (r Request) freeze(set *Set, draft *inventory.Draft, order inventory.Order)
 	pin.Told = false
 	draft.SetPin(pin, inventory.PinChange{Kind: inventory.Frozen, Order: order, Until: pin.Freeze.Until})
 	set.Result = pin.String()
-	if inForce := draft.Revisions(); (inForce.Earlier != "" || inForce.Underway) && !pin.Rollback.IsSet() {
+	if inForce := draft.Revisions(); inForce.IsUnfinished() && !pin.Rollback.IsSet() {
 		set.Warnings = []string{"the rollout of " + inForce.Rendering().Name() + " has not ended, and stops where it is"}
 	}
 	if draft.Revisions().Recipe.Digest == "" {

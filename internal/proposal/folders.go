@@ -13,6 +13,7 @@ import (
 	"github.com/Masterminds/semver/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/trueup-gitops/trueup/internal/desired"
 	"github.com/trueup-gitops/trueup/internal/flux"
 	"github.com/trueup-gitops/trueup/internal/gotk"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -210,9 +211,7 @@ func (all *folders) fillProposed(ctx context.Context, f *folder) (err error) {
 	if f.revision, err = all.preview.Source.Fetch(ctx, "", f.dir); err != nil {
 		return err
 	}
-	if located, ok := all.preview.Source.(interface {
-		Locate(revision string) (address, dir, commit string)
-	}); ok {
+	if located, ok := all.preview.Source.(desired.Locator); ok {
 		_, _, f.commit = located.Locate(f.revision)
 	}
 	return nil

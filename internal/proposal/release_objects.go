@@ -84,7 +84,7 @@ func (r *release) addUninstallHooks(ctx context.Context) error {
 	if r.current == nil {
 		return nil
 	}
-	return r.addHooks(ctx, r.current.UninstallHooks(r.was), r.current.Namespace())
+	return r.addHooks(ctx, r.current.UninstallHooks(cmp.Or(r.was, r.will)), r.current.Namespace())
 }
 
 func (r *release) addHooks(ctx context.Context, manifests []*object.Manifest, namespace string) error {

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/trueup-gitops/trueup/internal/field"
 	"github.com/trueup-gitops/trueup/internal/object"
@@ -28,7 +27,7 @@ func normalize(u *unstructured.Unstructured) (warnings []string, err error) {
 	}
 	stripExport(u)
 	kind := u.GroupVersionKind().GroupKind()
-	if scheme.Scheme.IsGroupRegistered(kind.Group) {
+	if object.IsBuiltIn(kind.Group) {
 		dropNulls(u.Object, "")
 	} else {
 		// In a custom resource a null can mean something, as in Helm's values.
@@ -55,14 +54,14 @@ func normalize(u *unstructured.Unstructured) (warnings []string, err error) {
 			delete(u.Object, "rules") // They belong to the aggregation controller.
 		}
 	default:
-		if scheme.Scheme.IsGroupRegistered(kind.Group) {
+		if object.IsBuiltIn(kind.Group) {
 			defaultProtocols(u.Object["spec"], kind == object.Service)
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	return warnings, checkSwitches(object.Meta{Labels: u.GetLabels(), Annotations: u.GetAnnotations()})
+	return warnings, checkSwitches(object.MetaOf(u))
 }
 
 // stripExport removes what kubectl get prints beyond a manifest.

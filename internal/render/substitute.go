@@ -42,7 +42,7 @@ func (q quoting) isBare(text string) bool {
 }
 
 func (s substitution) object(u *unstructured.Unstructured) error {
-	if (object.Meta{Labels: u.GetLabels(), Annotations: u.GetAnnotations()}).Is(object.FluxSubstituteKey, object.Disabled) {
+	if object.MetaOf(u).Is(object.FluxSubstituteKey, object.Disabled) {
 		return nil
 	}
 	if _, err := s.value(u.Object, nil); err != nil {

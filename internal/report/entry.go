@@ -180,11 +180,8 @@ func ActionOf(action apply.Action) Action {
 	return Configured
 }
 
-// Follow notes how a generated object's manifest differs from the object that it replaces, unless that is nil.
+// Follow notes how a generated object's manifest differs from the object that it replaces.
 func (e *Entry) Follow(manifest *object.Manifest, former *unstructured.Unstructured, hidden object.Secrecy) {
-	if former == nil {
-		return
-	}
 	data := func(u *unstructured.Unstructured) map[string]any {
 		return map[string]any{"data": u.Object["data"], "binaryData": u.Object["binaryData"]}
 	}

@@ -1,4 +1,4 @@
-// Package report collects what happened to the objects of a set. A pass only writes its report, and decides nothing by it.
+// Package report collects what happened to the objects of a set. The board of a pass never reads it.
 package report
 
 import (

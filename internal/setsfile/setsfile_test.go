@@ -37,7 +37,7 @@ func TestListing(t *testing.T) {
 		"sets: [{name: cart}, {path: odd/*}]":                                             "map[name:[cart]] fault fault",
 		"sets: [{path: apps/*/prod}, {path: odd/*}]":                                      "fault map[name:[shop] path:[apps/shop/prod]] fault fault",
 		"sets: [{path: apps/*/test, namespace: '{name}" + strings.Repeat("x", 60) + "'}]": "fault",
-		"sets: [{path: none/*}]":                                                          "sets.yaml:3: path none/* matches no folder",
+		"sets: [{path: none/*}]":                                                          "sets.yaml:3: path none/* matches no folder; correct it, or take the entry out",
 	} {
 		listing, err := listingOf(text)
 		got := listing.Unmatched
@@ -56,7 +56,7 @@ func TestListing(t *testing.T) {
 
 func TestBadFileIsRefusedWithItsLine(t *testing.T) {
 	for text, want := range map[string]string{
-		"sets: []":                                                        "sets.yaml:1: it lists no sets",
+		"sets: []":                                                        "sets.yaml:1: it lists no sets; add one under sets",
 		"sets:\n- a":                                                      "sets.yaml:4: expected a mapping",
 		"sets:\n- name: a\n  kubeconfig: x":                               `sets.yaml:5: unknown key "kubeconfig"`,
 		"sets:\n- name: a\n  namespace: {name}":                           `sets.yaml:5: namespace: YAML takes {name} for a mapping`,

@@ -80,7 +80,7 @@ func (a *account) takeInventory(stored *inventory.Inventory) {
 func (s *Set) takeRevisions(inForce inventory.Revisions, delivery inventory.Delivery) {
 	s.Origin = inForce.Origin
 	s.Revision = cmp.Or(delivery.Revision, inForce.Revision)
-	s.Unfinished = inForce.Earlier != "" || inForce.Underway
+	s.Unfinished = inForce.IsUnfinished()
 	s.Restored = inForce.Restored
 	s.Deployed = delivery.Changed
 	if !delivery.Lags(inForce) {

@@ -37,7 +37,7 @@ func (b *Budget) Spend(name string, size int64) error {
 	case strings.Count(name, "/") >= maxDepth:
 		return fmt.Errorf("the path %.100q is more than %d folders deep", name, maxDepth)
 	case b.entries > MaxFiles:
-		return fmt.Errorf("the source has more than %d files; list what is not needed in .sourceignore", MaxFiles)
+		return fmt.Errorf("the source has more than %d files; deploy from a smaller one", MaxFiles)
 	case size < 0 || b.size > b.MaxSize || b.size < 0:
 		return TooLarge(b.MaxSize)
 	}
