@@ -37,7 +37,8 @@ func (p Printer) PrintScan(report scan.Report, now time.Time) error {
 		lines = append(lines, newLine(faint, "Other field managers, with their numbers of objects: %s. --all lists them.", counted(report.OtherManagers)))
 	}
 	lines = append(lines, unseenLines(report.Unseen)...)
-	lines = append(lines, newLine(faint, "A scan reads no manifests, so it cannot see a removed field. A time is that of the manager's last write to the object."))
+	lines = append(lines, newLine(faint, "A scan reads no manifests, so it cannot see a removed field. "+
+		"A time is that of the manager's last write to the object."))
 	return p.printLines(report, "scan", append(lines, newLine(plain, "%s", scanSummary(report))))
 }
 

@@ -116,7 +116,8 @@ func (r *Runner) passGuarding(inForce *desired.InForce, pinned inventory.Pin, re
 }
 
 func (r *Runner) newPass(inForce *desired.InForce, pinned inventory.Pin, request Request) *pass {
-	p := &pass{Runner: r, request: request, inForce: inForce, snap: inForce.Target, pinned: pinned, byID: make(map[object.ID]*item, len(inForce.Target.Manifests))}
+	p := &pass{Runner: r, request: request, inForce: inForce, snap: inForce.Target, pinned: pinned}
+	p.byID = make(map[object.ID]*item, len(p.snap.Manifests))
 	p.mutators = &admission.Mutators{Cluster: r.set.Cluster}
 	p.report = report.New(r.set.Identity.Name, r.set.Settings.DryRun)
 	p.report.Revision = p.snap.Revision

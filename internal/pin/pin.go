@@ -129,7 +129,8 @@ func (r Request) freeze(set *Set, draft *inventory.Draft, order inventory.Order)
 		set.Warnings = []string{"the rollout of " + inForce.Rendering().Name() + " has not ended, and stops where it is"}
 	}
 	if draft.Revisions().Recipe.Digest == "" {
-		set.Warnings = append(set.Warnings, "an earlier release of trueup last ran this set, and that release ignores pins; upgrade its daemon or pipeline, or stop it")
+		set.Warnings = append(set.Warnings, "an earlier release of trueup last ran this set, and that release ignores pins; "+
+			"upgrade its daemon or pipeline, or stop it")
 	}
 	return nil
 }

@@ -54,7 +54,8 @@ func (f *File) Expand(source fs.FS, deployed map[string]string) (listing Listing
 			return listing, err
 		}
 		if len(sets) == 0 {
-			listing.Unmatched = append(listing.Unmatched, template.Errorf("path", "path %s matches no folder; correct it, or take the entry out", e.keys.One("path")).Error())
+			fault := template.Errorf("path", "path %s matches no folder; correct it, or take the entry out", e.keys.One("path"))
+			listing.Unmatched = append(listing.Unmatched, fault.Error())
 		}
 		listing.Sets = append(listing.Sets, sets...)
 		if len(listing.Sets) > MaxSets {
