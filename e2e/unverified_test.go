@@ -120,6 +120,13 @@ func TestFluxPreviewAccountCanOnlyPreview(t *testing.T) {
 	f := besideStandIn(t)
 	tree := webTree("", nil)
 	f.installTree(tree, "web")
+	own := []string{"--source", filepath.Dir(f.file("own/c.yaml", configMap("pruned", ""))), "--name=own", "--prune", "--once"}
+	f.start(binary, own...).exits(0)
+	doomed := f.file("doomed.yaml", strings.Join([]string{
+		manifest("Namespace", "$NS-doomed", ""), manifest("ClusterRole", "$NS-doomed", ""), widgetCRD(""),
+		"apiVersion: admissionregistration.k8s.io/v1\nkind: ValidatingWebhookConfiguration\nmetadata: {name: $NS-doomed}",
+	}, "\n---\n"))
+	f.kubectl("create", "-f", doomed)
 	f.kubectl("apply", "-f", f.overlay(files{"kustomization.yaml": "namespace: $NS\nresources: [deploy/preview-flux]"}))
 	f.useToken(f.kubectl("create", "token", "trueup-preview"))
 	refused := func(why string, documents ...string) func() bool {
@@ -135,6 +142,11 @@ func TestFluxPreviewAccountCanOnlyPreview(t *testing.T) {
 		!refused("is forbidden", manifest("ValidatingAdmissionPolicyBinding", "$NS", "spec: {policyName: x, validationActions: [Deny]}"))() {
 		t.Fatal("the account can write")
 	}
+	if deleting := f.start(must(rig.Asset("kubectl"))(t), "delete", "-f", doomed).exits(1); strings.Count(deleting.output(), "may only make dry runs") != 4 {
+		t.Fatal("the account can delete:\n", deleting.output())
+	}
+	f.file("own/c.yaml", configMap("next", ""))
+	f.start(binary, append(own, "--dry-run")...).exits(1).says("configmap/pruned deleted")
 	change := both(both(threeChanges, inGit("1.0.0", dataClaim)), files{
 		releaseFile: plainShop, "web/role.yaml": role, "web/hook.yaml": openWebhook("$NS"), "web/crd.yaml": widgetCRD(""), "cluster/web.yaml": webAt("serviceAccountName: team,"),
 	})

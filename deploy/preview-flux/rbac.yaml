@@ -4,7 +4,7 @@ metadata:
   name: trueup-preview
 rules:
 # RBAC cannot tell a dry run from a write; the policy in ../preview does. A wildcard in the core group would also grant
-# pods/exec, nodes/proxy and serviceaccounts/token.
+# pods/exec, nodes/proxy and serviceaccounts/token. The preview of a set that trueup deploys dry-runs its deletes too.
 - apiGroups: [""]
   resources:
   - configmaps
@@ -18,7 +18,7 @@ rules:
   - secrets
   - serviceaccounts
   - services
-  verbs: &verbs [get, list, create, patch, update]
+  verbs: &verbs [get, list, create, patch, update, delete]
 # Add the groups of your custom resources here.
 - apiGroups:
   - apiextensions.k8s.io
@@ -45,7 +45,7 @@ rules:
 # Even a dry run of a role or a binding needs the rights that it grants, or these two verbs.
 - apiGroups: [rbac.authorization.k8s.io]
   resources: ["*"]
-  verbs: [get, list, create, patch, update, bind, escalate]
+  verbs: [get, list, create, patch, update, delete, bind, escalate]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   verbs: *verbs
