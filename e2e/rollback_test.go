@@ -102,6 +102,7 @@ func TestRollbackFromACheckout(t *testing.T) {
 	w.once().exits(0)
 	bad := commit("three")
 	w.once().exits(0)
+	w.pin("status", "app").exits(0).says(first[:7])
 	w.pin("rollback", "app", "--to=abcdef0").exits(2).says("no deploy in the set's history")
 	w.pin("rollback", "app", "--to="+bad).exits(2).says("trueup freeze")
 	w.pin("rollback", "app", "--to="+first[:7], "--wait", "--timeout=2s").exits(2).says("no daemon or run has begun")
@@ -181,7 +182,7 @@ func TestRollbackOfAnArtifactGoesByItsDigest(t *testing.T) {
 	o.push("latest", "bad")
 	w.once().exits(0)
 	w.daemon("--cache-dir", t.TempDir())
-	w.pin("rollback", "app", "--wait").exits(0)
+	w.pin("rollback", "app", "--wait").exits(0).says("the rollback is deployed and ready")
 	w.expect("ConfigMap/c", "data version", "good")
 	w.heals("ConfigMap/c", "data version", "good")
 }

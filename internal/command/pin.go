@@ -3,6 +3,7 @@ package command
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	"github.com/trueup-gitops/trueup/config"
 	"github.com/trueup-gitops/trueup/internal/await"
@@ -34,5 +35,9 @@ func runPin(ctx context.Context, client *cluster.Client, cfg config.Config, prin
 	if err := cmp.Or(printer.PrintPins(report), report.Fault()); err != nil || !o.Wait || o.DryRun {
 		return err
 	}
-	return await.Rollback(ctx, client, options, *report.Sets[0].Pin, o.Timeout)
+	if err := await.Rollback(ctx, client, options, *report.Sets[0].Pin, o.Timeout); err != nil || printer.Format != "text" {
+		return err
+	}
+	_, err = fmt.Fprintf(printer.Out, "%s/%s: the rollback is deployed and ready\n", options.Namespace, options.Name)
+	return err
 }

@@ -99,7 +99,7 @@ func neverDeleted(s Stale) string {
 	case s.Orphan:
 		return "--orphan deletes nothing"
 	case s.Home && s.Ending:
-		return "it held the inventory"
+		return "it is the namespace of the set's inventory, which trueup does not delete along with the set"
 	case s.Record.Protected:
 		return "its manifest disabled pruning"
 	case s.Record.GroupKind() == object.Namespace && slices.Contains(systemNamespaces, s.Record.Name):

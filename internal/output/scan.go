@@ -123,7 +123,7 @@ func scanSummary(report scan.Report) string {
 	}
 	text := fmt.Sprintf("%s on %d of %s.", plural(report.HandEdits, "hand edit"), report.Edited, plural(report.Deployed, "deployed object"))
 	if len(report.OverrideManagers) == 0 {
-		return text + " trueup takes back kubectl's with no flag."
+		return text + " trueup takes back edits by kubectl without any --override-manager."
 	}
 	flags := ""
 	for _, manager := range report.OverrideManagers {

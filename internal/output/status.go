@@ -270,7 +270,8 @@ func setDetails(set status.Set, now time.Time) []line {
 	rows := [][]string{{"DEPLOYED", "REVISION", "RESULT", "OBJECTS", "HEALTH"}}
 	for _, deploy := range set.Deploys[:min(len(set.Deploys), shownDeploys)] {
 		readiness := cmp.Or(string(deploy.Health), "unknown")
-		rows = append(rows, []string{age(deploy.Time, now), status.ShortRevisions(deploy.Revision), string(deploy.Result), deploy.Summary(), readiness})
+		name := status.RevisionName(deploy.Revision, deploy.Rendering.Commit)
+		rows = append(rows, []string{age(deploy.Time, now), name, string(deploy.Result), deploy.Summary(), readiness})
 	}
 	if len(set.Deploys) > 0 {
 		lines = append(append(lines, line{}), table(rows)...)
