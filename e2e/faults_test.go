@@ -278,7 +278,7 @@ func TestCacheThatCannotBeWritten(t *testing.T) {
 	full := filepath.Join(w.home, "full")
 	w.start("sh", slices.Concat([]string{"-c", `ulimit -f 200 && exec "$@"`, "sh", binary, "--once", "--cache-dir", full}, w.flags)...).exits(0)
 	w.expectGeneration(3)
-	if left := must(filepath.Glob(filepath.Join(full, "*.zip*")))(t); len(left) > 0 {
+	if left := downloadsIn(t, full); len(left) > 0 {
 		t.Fatal(left)
 	}
 

@@ -340,6 +340,17 @@ func TestUnreliableServers(t *testing.T) {
 	}
 }
 
+// downloadsIn lists all that a cache folder holds, other than its folder of renderings.
+func downloadsIn(t *testing.T, cache string) (names []string) {
+	t.Helper()
+	for _, entry := range must(os.ReadDir(cache))(t) {
+		if entry.Name() != "builds" {
+			names = append(names, filepath.Join(cache, entry.Name()))
+		}
+	}
+	return names
+}
+
 func TestCache(t *testing.T) {
 	w := newWorld(t)
 	g := w.git()
@@ -351,7 +362,7 @@ func TestCache(t *testing.T) {
 		a.exits(1)
 		b.exits(1)
 	}
-	cached := must(filepath.Glob(filepath.Join(cache, "*.zip*")))(t)
+	cached := downloadsIn(t, cache)
 	if len(cached) == 0 || len(cached) > 3 {
 		t.Fatal(cached)
 	}
@@ -360,7 +371,7 @@ func TestCache(t *testing.T) {
 		func(zip string) string { return strings.ReplaceAll(zip, "app.yaml", "app.yamx") },
 		func(zip string) string { return zip[:len(zip)/2] },
 	} {
-		for _, file := range must(filepath.Glob(filepath.Join(cache, "*.zip*")))(t) {
+		for _, file := range downloadsIn(t, cache) {
 			check(t, os.WriteFile(file, []byte(damage(string(must(os.ReadFile(file))(t)))), 0o600))
 		}
 		w.deploys("5", "")
