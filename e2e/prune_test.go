@@ -188,14 +188,39 @@ func TestLargeInventoryIsSplit(t *testing.T) {
 		inv.Update(object.ID{Kind: "ConfigMap", Name: fmt.Sprint(i)}, func(r *inventories.Record) { r.State = rand.Text() + rand.Text() + rand.Text() })
 	}
 	check(t, inv.Save(t.Context()))
-	parts := len(w.list("Secret"))
-	check(t, inv.Transact(t.Context(), func(draft *inventories.Draft) error {
-		draft.SetRevisions(inventories.Revisions{Revision: "next"})
-		return nil
-	}))
-	check(t, inv.Save(t.Context()))
-	if again := open(); parts < 2 || len(w.list("Secret")) != parts || len(again.All()) != count || again.Revision() != "next" {
-		t.Fatalf("%d Secrets, then %d, with %d records", parts, len(w.list("Secret")), len(again.All()))
+	secretNames := func() (names []string) {
+		for _, u := range w.list("Secret") {
+			names = append(names, u.GetName())
+		}
+		return names
+	}
+	// saveRevision returns how many of the Secrets are new.
+	saveRevision := func(revision string) int {
+		t.Helper()
+		before := secretNames()
+		check(t, inv.Transact(t.Context(), func(draft *inventories.Draft) error {
+			draft.SetRevisions(inventories.Revisions{Revision: revision})
+			return nil
+		}))
+		check(t, inv.Save(t.Context()))
+		if again := open(); len(again.All()) != count || again.Revision() != revision {
+			t.Fatalf("%d records at %q", len(again.All()), again.Revision())
+		}
+		return len(slices.DeleteFunc(secretNames(), func(name string) bool { return slices.Contains(before, name) }))
+	}
+	parts := len(secretNames()) - 1
+	if written := saveRevision("same objects"); parts < 2 || written != 0 {
+		t.Errorf("%d of %d parts were written again", written, parts)
+	}
+	w.remove("Secret/" + secretNames()[1])
+	if written := saveRevision("a part is lost"); written != 1 {
+		t.Errorf("%d parts were written in place of one", written)
+	}
+	first := object.ID{Kind: "ConfigMap", Name: "0"}
+	inv.Update(first, func(r *inventories.Record) { r.State = "changed" })
+	saveRevision("an object changes")
+	if record, _ := open().Get(first); record.State != "changed" || len(secretNames()) != parts+1 {
+		t.Errorf("%+v is in %v", record, secretNames())
 	}
 }
 

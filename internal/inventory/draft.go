@@ -2,7 +2,6 @@ package inventory
 
 import (
 	"context"
-	"reflect"
 
 	"github.com/trueup-gitops/trueup/internal/object"
 )
@@ -12,15 +11,15 @@ type Draft struct {
 	inventory *Inventory
 	revisions Revisions
 	pinning   pinning
-	records   records
-	edits     []edit
+	records   map[object.ID]*drafted
 	urgent    bool
 }
 
-// edit is kept as a function, so that it leaves alone what a correction changes in the same record meanwhile.
-type edit struct {
-	id     object.ID
-	change func(*Record)
+// drafted is one record before and after the transaction's changes. Those are kept too, so that they can be made again
+// on what a correction has changed in the same record meanwhile.
+type drafted struct {
+	before, after *compact
+	changes       []func(*Record)
 }
 
 // Revisions returns where the set stands.
@@ -32,17 +31,21 @@ func (d *Draft) SetRevisions(revisions Revisions) { d.revisions = revisions }
 // Get is as Inventory.Get.
 func (d *Draft) Get(id object.ID) (Record, bool) {
 	if record, changed := d.records[id]; changed {
-		return *record, true
+		return record.after.expand(id), true
 	}
 	return d.inventory.Get(id)
 }
 
 // Update changes a record, and makes one if there is none. change is called several times, and must only set fields.
 func (d *Draft) Update(id object.ID, change func(*Record)) {
-	record, _ := d.Get(id)
-	change(&record)
-	d.records[id] = &record
-	d.edits = append(d.edits, edit{id, change})
+	r := d.records[id]
+	if r == nil {
+		found := d.inventory.find(id)
+		r = &drafted{before: found, after: found}
+		d.records[id] = r
+	}
+	r.after = r.after.changed(id, change)
+	r.changes = append(r.changes, change)
 }
 
 // StoreNow makes the changes count only once they are stored. Without it they wait in memory for the next Save.
@@ -51,18 +54,11 @@ func (d *Draft) StoreNow() { d.urgent = true }
 func (d *Draft) applyTo(c *contents) {
 	c.Revisions = d.revisions
 	c.pinning = d.pinning
-	for _, e := range d.edits {
-		record, _ := c.records.get(e.id)
-		e.change(&record)
-		c.records[e.id] = &record
-	}
-}
-
-// share lets current use the stored copy of each record that the draft has left the same in both.
-func (d *Draft) share(stored, current records) {
-	for id := range d.records {
-		if reflect.DeepEqual(stored[id], current[id]) {
-			current[id] = stored[id]
+	for id, r := range d.records {
+		if found := c.records[id]; found == r.before {
+			c.records[id] = r.after
+		} else {
+			c.records[id] = found.changed(id, r.changes...)
 		}
 	}
 }
@@ -74,7 +70,7 @@ func (inv *Inventory) Transact(ctx context.Context, change func(*Draft) error) e
 	inv.io.Lock()
 	defer inv.io.Unlock()
 	return inv.despiteConflicts(ctx, func() error {
-		draft := &Draft{inventory: inv, revisions: inv.Revisions(), pinning: inv.pinning(), records: records{}}
+		draft := &Draft{inventory: inv, revisions: inv.Revisions(), pinning: inv.pinning(), records: map[object.ID]*drafted{}}
 		if err := change(draft); err != nil {
 			return err
 		}

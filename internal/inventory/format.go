@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	jsonv1 "github.com/go-json-experiment/json/v1"
 
 	"github.com/trueup-gitops/trueup/internal/health"
@@ -32,17 +33,8 @@ type contents struct {
 	account
 	pinning
 	records records
-}
-
-// records are replaced, and never changed, so that the stored and the current inventory can share them.
-type records map[object.ID]*Record
-
-// get returns the zero record for that identity if there is none.
-func (r records) get(id object.ID) (Record, bool) {
-	if record := r[id]; record != nil {
-		return *record, true
-	}
-	return Record{ID: id}, false
+	// packedRecords is what encodeRecords made of records. It is nil unless this process has stored them.
+	packedRecords []byte
 }
 
 // account is what is kept of the set as a whole, besides its revisions. Its slices are replaced, and never changed.
@@ -58,14 +50,34 @@ type account struct {
 	PausedUntil time.Time `json:"pausedUntil,omitzero"`
 }
 
-type document struct {
+// summary is all of the stored document but its objects.
+type summary struct {
 	Version int `json:"version"`
 	Revisions
 	account
 	pinning
 	// Delivery is nil in the inventories of earlier releases.
 	Delivery *Delivery `json:"delivery"`
-	Objects  []*Record `json:"objects"`
+}
+
+type document struct {
+	summary
+	Objects []entry `json:"objects"`
+}
+
+// entry is one record of a document that is being read.
+type entry struct {
+	id   object.ID
+	kept *compact
+}
+
+// UnmarshalJSONFrom implements json.UnmarshalerFrom.
+func (e *entry) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
+	var record Record
+	err := json.UnmarshalDecode(decoder, &record)
+	e.id = record.ID
+	e.kept = new(compactOf(&record))
+	return err
 }
 
 // zippers are reused, as each takes a megabyte, and a rollout stores the inventory three times for each hook.
@@ -74,16 +86,59 @@ var zippers = sync.Pool{New: func() any {
 	return zipper
 }}
 
-func encode(c contents) ([]byte, error) {
-	objects := slices.AppendSeq(make([]*Record, 0, len(c.records)), maps.Values(c.records))
-	slices.SortFunc(objects, func(a, b *Record) int { return object.Compare(a.ID, b.ID) })
+// encode returns the document as two members of one gzip file. The objects are the second, so that a change of the
+// history alone neither compresses nor sends them again.
+func encode(c *contents) (packed Packed, err error) {
+	if c.packedRecords == nil {
+		if c.packedRecords, err = zip(c.records.encode); err != nil {
+			return Packed{}, err
+		}
+	}
+	packed.Objects = c.packedRecords
+	packed.Summary, err = zip(c.encodeSummary)
+	return packed, err
+}
+
+func zip(write func(io.Writer) error) ([]byte, error) {
 	var packed bytes.Buffer
 	zipper, _ := zippers.Get().(*gzip.Writer)
 	defer zippers.Put(zipper)
 	zipper.Reset(&packed)
-	doc := document{Version: FormatVersion, Revisions: c.Revisions, account: c.account, pinning: c.pinning, Delivery: &c.Delivery, Objects: objects}
-	err := errors.Join(json.MarshalWrite(zipper, doc, jsonv1.DefaultOptionsV1()), zipper.Close())
-	return packed.Bytes(), err
+	err := errors.Join(write(zipper), zipper.Close())
+	return bytes.Clone(packed.Bytes()), err // The buffer may have twice the room.
+}
+
+// encodeSummary writes the document up to the value of its last key.
+func (c *contents) encodeSummary(out io.Writer) error {
+	head := summary{Version: FormatVersion, Revisions: c.Revisions, account: c.account, pinning: c.pinning, Delivery: &c.Delivery}
+	text, err := json.Marshal(head, jsonv1.DefaultOptionsV1())
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(out, `%s,"objects":`, bytes.TrimSuffix(text, []byte("}")))
+	return err
+}
+
+// encode writes the rest of the document.
+func (r records) encode(out io.Writer) error {
+	encoder := jsontext.NewEncoder(out, jsonv1.DefaultOptionsV1())
+	if err := encoder.WriteToken(jsontext.BeginArray); err != nil {
+		return err
+	}
+	ids := slices.AppendSeq(make([]object.ID, 0, len(r)), maps.Keys(r))
+	slices.SortFunc(ids, object.Compare)
+	var record Record
+	for _, id := range ids {
+		record, _ = r.get(id)
+		if err := json.MarshalEncode(encoder, &record); err != nil {
+			return err
+		}
+	}
+	if err := encoder.WriteToken(jsontext.EndArray); err != nil {
+		return err
+	}
+	_, err := io.WriteString(out, "}")
+	return err
 }
 
 func decode(packed []byte) (contents, error) {
@@ -101,11 +156,11 @@ func decode(packed []byte) (contents, error) {
 	}
 	c := contents{Revisions: doc.Revisions, account: doc.account, pinning: doc.pinning, records: make(records, len(doc.Objects))}
 	c.Delivery = *cmp.Or(doc.Delivery, new(deliveryOf(doc.Revisions)))
-	for _, record := range doc.Objects {
-		if record == nil || record.Kind == "" || record.Name == "" {
+	for _, e := range doc.Objects {
+		if e.id.Kind == "" || e.id.Name == "" {
 			return contents{}, errors.New("an entry has no kind or name")
 		}
-		c.records[record.ID] = record
+		c.records[e.id] = e.kept
 	}
 	return c, nil
 }

@@ -147,9 +147,14 @@ func (inv *Inventory) reload(ctx context.Context) error {
 
 // Get returns the record of an object. Without one, it returns the zero record for that identity.
 func (inv *Inventory) Get(id object.ID) (Record, bool) {
+	kept := inv.find(id)
+	return kept.expand(id), kept != nil
+}
+
+func (inv *Inventory) find(id object.ID) *compact {
 	inv.mu.RLock()
 	defer inv.mu.RUnlock()
-	return inv.current.records.get(id)
+	return inv.current.records[id]
 }
 
 // All returns every record.
@@ -158,28 +163,32 @@ func (inv *Inventory) All() []Record { return inv.Where(func(Record) bool { retu
 // Where returns the records that keep holds for.
 func (inv *Inventory) Where(keep func(Record) bool) []Record {
 	inv.mu.RLock()
-	all := slices.AppendSeq(make([]*Record, 0, len(inv.current.records)), maps.Values(inv.current.records))
+	all := make([]entry, 0, len(inv.current.records))
+	for id, kept := range inv.current.records {
+		all = append(all, entry{id, kept})
+	}
 	inv.mu.RUnlock() // A correction must not wait for the search.
-	var kept []Record
-	for _, record := range all {
-		if keep(*record) {
-			kept = append(kept, *record)
+	var found []Record
+	for _, e := range all {
+		if record := e.kept.expand(e.id); keep(record) {
+			found = append(found, record)
 		}
 	}
-	return kept
+	return found
 }
 
 // Update changes the record of an object, making one if there is none, and reports whether that changed anything.
 func (inv *Inventory) Update(id object.ID, change func(*Record)) bool {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	inv.changing, _ = inv.current.records.get(id)
+	before := inv.current.records[id]
+	inv.changing = before.expand(id)
 	change(&inv.changing)
-	inv.changing.ID = id
-	if reflect.DeepEqual(inv.current.records[id], &inv.changing) {
+	after := compactOf(&inv.changing)
+	if after.equals(before) {
 		return false
 	}
-	inv.current.records[id] = new(inv.changing)
+	inv.current.records[id] = new(after)
 	inv.modified[id] = struct{}{}
 	return true
 }
@@ -273,14 +282,19 @@ func (inv *Inventory) write(ctx context.Context, draft *Draft) error {
 		inv.mu.Unlock()
 		return nil
 	}
-	next := contents{Revisions: inv.current.Revisions, account: inv.current.account, pinning: inv.current.pinning, records: maps.Clone(inv.current.records)}
+	next := contents{Revisions: inv.current.Revisions, account: inv.current.account, pinning: inv.current.pinning}
+	if len(inv.modified) == 0 && (draft == nil || len(draft.records) == 0) {
+		next.records, next.packedRecords = inv.stored.records, inv.stored.packedRecords
+	} else {
+		next.records = maps.Clone(inv.current.records)
+	}
 	previous := inv.head
 	inv.mu.Unlock()
 
 	if draft != nil {
 		draft.applyTo(&next)
 	}
-	packed, err := encode(next)
+	packed, err := encode(&next)
 	if err != nil {
 		return err
 	}
@@ -293,7 +307,6 @@ func (inv *Inventory) write(ctx context.Context, draft *Draft) error {
 	defer inv.mu.Unlock()
 	if draft != nil {
 		draft.applyTo(&inv.current)
-		draft.share(next.records, inv.current.records)
 	}
 	inv.stored = next
 	inv.head = head
@@ -305,7 +318,7 @@ func (inv *Inventory) write(ctx context.Context, draft *Draft) error {
 // keepModified leaves in modified only the records that differ from stored. The caller holds mu.
 func (inv *Inventory) keepModified(stored contents) {
 	maps.DeleteFunc(inv.modified, func(id object.ID, _ struct{}) bool {
-		return reflect.DeepEqual(inv.current.records[id], stored.records[id])
+		return inv.current.records[id].equals(stored.records[id])
 	})
 	if len(inv.modified) == 0 {
 		inv.modified = map[object.ID]struct{}{} // A map never gives its room back.
@@ -346,10 +359,10 @@ func (inv *Inventory) Inherit(former *Inventory) {
 	inv.current.records = maps.Clone(former.current.records)
 	inv.current.Path = "" // A renamed folder is no other source.
 	for id, shared := range inv.current.records {
-		record := *shared
+		record := shared.expand(id)
 		record.Inherited = !record.Hook && !object.RunsOnce(id.GroupKind())
 		record.Deploying = record.Deploying || record.Inherited
-		inv.current.records[id] = &record
+		inv.current.records.put(record)
 		inv.modified[id] = struct{}{}
 	}
 }

@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"reflect"
+	"slices"
 	"testing"
 	"time"
 
@@ -14,7 +15,7 @@ func TestMergeNeverLosesAnObjectThatEitherRunWrote(t *testing.T) {
 		if state == "-" {
 			return contents{records: records{}}
 		}
-		return contents{records: records{id: {ID: id, Applied: Applied{State: state}}}}
+		return contents{records: recordsOf(Record{ID: id, Applied: Applied{State: state}})}
 	}
 	for _, c := range [][4]string{ // base, ours, theirs, merged
 		{"-", "a", "-", "a"}, {"-", "a", "b", "b"}, {"a", "b", "a", "b"}, {"a", "b", "-", "b"}, {"a", "-", "a", "-"}, {"a", "-", "b", "b"}, {"a", "-", "-", "-"},
@@ -27,7 +28,7 @@ func TestMergeNeverLosesAnObjectThatEitherRunWrote(t *testing.T) {
 
 func TestPruneLeavesAMarkThatANewerRevisionReliesOn(t *testing.T) {
 	id := object.ID{Kind: "ConfigMap", Name: "c"}
-	marked := records{id: {ID: id, Deploying: true}}
+	marked := recordsOf(Record{ID: id, Deploying: true})
 	base := contents{Revisions: Revisions{Revision: "1"}, records: marked}
 	pruned := contents{Revisions: base.Revisions}
 	for revision, want := range map[string]int{"1": 0, "2": 1} {
@@ -97,8 +98,9 @@ func TestEveryFieldSurvivesAndEveryCutIsNoticed(t *testing.T) {
 		},
 	}
 	origin := Origin{Source: "s", Path: "p", Commit: "c"}
-	want := contents{Revisions: Revisions{Revision: "v1", Earlier: "v0", Underway: true, Origin: origin, Time: at, Former: Former{Origin: origin, Objects: 2}}, records: records{record.ID: &record}}
-	packed, err := encode(want)
+	want := contents{Revisions: Revisions{Revision: "v1", Earlier: "v0", Underway: true, Origin: origin, Time: at, Former: Former{Origin: origin, Objects: 2}}, records: recordsOf(record)}
+	pieces, err := encode(new(want))
+	packed := slices.Concat(pieces.Summary, pieces.Objects)
 	if got, decodeErr := decode(packed); err != nil || decodeErr != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("%v, %v, %+v", err, decodeErr, got)
 	}

@@ -30,11 +30,11 @@ func merge(base, ours, theirs contents, modified map[object.ID]struct{}) content
 		their, theyHave := theirs.records.get(id)
 		switch {
 		case weHave && theyHave:
-			merged.records[id] = new(mergeRecord(was, our, their, overtaken))
+			merged.records.put(mergeRecord(was, our, their, overtaken))
 		case weHave:
-			merged.records[id] = new(revived(was, our))
+			merged.records.put(revived(was, our))
 		case overtaken && their.Deploying: // The other run found the mark set, and may be about to write the object again.
-		case reflect.DeepEqual(theirs.records[id], base.records[id]):
+		case theirs.records[id].equals(base.records[id]):
 			delete(merged.records, id)
 		}
 	}

@@ -2,6 +2,7 @@
 package inventory
 
 import (
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -107,6 +108,12 @@ type Pause struct {
 	PausedContent string `json:"pausedContent,omitempty"`
 	// EndedPauses are the ends of pauses that were cut short. An old copy of the object must not bring one back.
 	EndedPauses []time.Time `json:"endedPauses,omitempty"`
+}
+
+// Equal reports whether two records of a pause say the same.
+func (p Pause) Equal(other Pause) bool {
+	return p.PausedUntil.Equal(other.PausedUntil) && p.PauseReason == other.PauseReason && p.PausedUID == other.PausedUID &&
+		p.PausedContent == other.PausedContent && slices.EqualFunc(p.EndedPauses, other.EndedPauses, time.Time.Equal)
 }
 
 // StandsAt reports whether the manifest is the one that this set last applied, and no run is about to replace it.

@@ -88,12 +88,12 @@ func (w *world) Remove(context.Context, inventory.Head) error          { return 
 func (w *world) Sweep(context.Context, inventory.Head, inventory.Head) {}
 func (w *world) Damaged(cause error) error                             { return cause }
 
-func (w *world) Replace(_ context.Context, packed []byte, previous inventory.Head) (inventory.Head, error) {
+func (w *world) Replace(_ context.Context, packed inventory.Packed, previous inventory.Head) (inventory.Head, error) {
 	if previous.Version() != w.head().Version() {
 		w.seen["a conflict"]++
 		return inventory.Head{}, inventory.ErrConflict
 	}
-	w.packed = packed
+	w.packed = slices.Concat(packed.Summary, packed.Objects)
 	w.version++
 	stored := w.stored()
 	if content := stored.Revisions().Content; content != w.content {

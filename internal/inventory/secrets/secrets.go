@@ -3,6 +3,7 @@ package secrets
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -40,7 +41,7 @@ const (
 
 var secretResource = cluster.Core("Secret", "secrets")
 
-// secrets stores an inventory as a head Secret and, if it is large, immutable parts. Parts are written first under
+// secrets stores an inventory as a head Secret and, if it is large, immutable parts. New parts are written first under
 // new names, and the head, which names them, is swapped with a precondition. So a reader sees one whole version.
 type secrets struct {
 	cluster         *cluster.Client
@@ -103,8 +104,8 @@ func (s secrets) Load(ctx context.Context) ([]byte, inventory.Head, error) {
 			return nil, inventory.Head{}, fmt.Errorf("the inventory, %s, has format version %d, which is newer than this trueup reads (%d); upgrade trueup",
 				s, version, inventory.FormatVersion)
 		}
-		found := inventory.Head{Metadata: metadata, Parts: strings.Fields(string(secret.Data[partsKey]))}
-		packed, missing, err := s.join(ctx, secret.Data[dataKey], found.Parts)
+		found := inventory.Head{Metadata: metadata}
+		packed, missing, err := s.join(ctx, secret, &found)
 		switch {
 		case err != nil:
 			return nil, inventory.Head{}, err
@@ -118,13 +119,16 @@ func (s secrets) Load(ctx context.Context) ([]byte, inventory.Head, error) {
 	}
 }
 
-func (s secrets) join(ctx context.Context, packed []byte, parts []string) (whole []byte, missing string, err error) {
-	for _, name := range parts {
+// join reads the parts that the head Secret names, and notes them in found.
+func (s secrets) join(ctx context.Context, head *corev1.Secret, found *inventory.Head) (packed []byte, missing string, err error) {
+	packed = head.Data[dataKey]
+	for name := range strings.FieldsSeq(string(head.Data[partsKey])) {
 		_, part, err := s.get(ctx, s.ref(name))
 		if err != nil || part == nil {
 			return nil, name, err
 		}
 		packed = append(packed, part.Data[dataKey]...)
+		found.Parts = append(found.Parts, inventory.Part{Name: name, Digest: sha256.Sum256(part.Data[dataKey])})
 	}
 	return packed, "", nil
 }
@@ -142,19 +146,43 @@ func (s secrets) Version(ctx context.Context) (string, error) {
 	return inventory.Head{Metadata: metadata}.Version(), nil
 }
 
-func (s secrets) Replace(ctx context.Context, packed []byte, previous inventory.Head) (next inventory.Head, err error) {
-	chunks := slices.Collect(slices.Chunk(packed, partSize))
-	for _, chunk := range chunks[1:] {
-		name := s.headRef().Name + "." + rand.String(10)
-		part := s.secret(name, map[string][]byte{dataKey: chunk})
-		part.Immutable = new(true)
-		// A create that is repeated after a lost answer finds its own Secret.
-		if _, err := s.cluster.Create(ctx, s.ref(name), part, cluster.Write{Manager: manager}); err != nil && !apierrors.IsAlreadyExists(err) {
+// split returns the head's piece, and then those of the parts. A part never has some of both the summary and the objects.
+func split(packed inventory.Packed) [][]byte {
+	if len(packed.Summary)+len(packed.Objects) <= partSize {
+		return [][]byte{slices.Concat(packed.Summary, packed.Objects)}
+	}
+	return slices.AppendSeq(slices.Collect(slices.Chunk(packed.Summary, partSize)), slices.Chunk(packed.Objects, partSize))
+}
+
+// storePart creates a part, unless the previous head has one with this piece that still exists.
+func (s secrets) storePart(ctx context.Context, piece []byte, previous inventory.Head) (inventory.Part, error) {
+	part := inventory.Part{Name: s.headRef().Name + "." + rand.String(10), Digest: sha256.Sum256(piece)}
+	if i := slices.IndexFunc(previous.Parts, func(other inventory.Part) bool { return other.Digest == part.Digest }); i >= 0 {
+		if found, err := s.cluster.GetMetadata(ctx, s.ref(previous.Parts[i].Name)); found != nil || err != nil {
+			return previous.Parts[i], err
+		}
+	}
+	secret := s.secret(part.Name, map[string][]byte{dataKey: piece})
+	secret.Immutable = new(true)
+	_, err := s.cluster.Create(ctx, s.ref(part.Name), secret, cluster.Write{Manager: manager})
+	if apierrors.IsAlreadyExists(err) {
+		return part, nil // A create that is repeated after a lost answer finds its own Secret.
+	}
+	return part, err
+}
+
+func (s secrets) Replace(ctx context.Context, packed inventory.Packed, previous inventory.Head) (next inventory.Head, err error) {
+	pieces := split(packed)
+	var names []string
+	for _, piece := range pieces[1:] {
+		part, err := s.storePart(ctx, piece, previous)
+		if err != nil {
 			return inventory.Head{}, fmt.Errorf("cannot write the inventory, %s: %w", s, err)
 		}
-		next.Parts = append(next.Parts, name)
+		next.Parts = append(next.Parts, part)
+		names = append(names, part.Name)
 	}
-	data := map[string][]byte{versionKey: []byte(strconv.Itoa(inventory.FormatVersion)), dataKey: chunks[0], partsKey: []byte(strings.Join(next.Parts, "\n"))}
+	data := map[string][]byte{versionKey: []byte(strconv.Itoa(inventory.FormatVersion)), dataKey: pieces[0], partsKey: []byte(strings.Join(names, "\n"))}
 	if previous.Metadata == nil {
 		next.Metadata, err = s.cluster.Create(ctx, s.headRef(), s.secret(s.headRef().Name, data), cluster.Write{Manager: manager})
 	} else {
@@ -172,7 +200,7 @@ func (s secrets) Replace(ctx context.Context, packed []byte, previous inventory.
 }
 
 func (s secrets) Sweep(ctx context.Context, previous, next inventory.Head) {
-	if len(previous.Parts) > 0 {
+	if len(previous.Parts) > 0 && !slices.Equal(previous.Parts, next.Parts) {
 		s.sweep(ctx, previous, next)
 	}
 }
@@ -205,8 +233,8 @@ func (s secrets) sweep(ctx context.Context, previous, current inventory.Head) {
 	query := cluster.Query{Ref: s.ref(""), Labels: setLabel + "=" + s.name, MetadataOnly: true}
 	_, _ = s.cluster.List(ctx, query, func(part *unstructured.Unstructured, _ cluster.Item) {
 		name := part.GetName()
-		abandoned := time.Since(part.GetCreationTimestamp().Time) > abandonedAfter && !slices.Contains(current.Parts, name)
-		if strings.HasPrefix(name, s.headRef().Name+".") && (abandoned || slices.Contains(previous.Parts, name)) {
+		abandoned := time.Since(part.GetCreationTimestamp().Time) > abandonedAfter
+		if strings.HasPrefix(name, s.headRef().Name+".") && !current.Names(name) && (abandoned || previous.Names(name)) {
 			_ = s.cluster.Delete(ctx, s.ref(name), "", "", cluster.Deletion{})
 		}
 	})
