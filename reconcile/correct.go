@@ -52,7 +52,7 @@ func (d *daemon) dispatch() {
 		lane := pace.Lane{Set: next.service.set.Identity.Name, Namespace: next.id.Namespace, Kind: next.id.Kind}
 		slots.Go(next.service.life, lane, func(ctx context.Context) {
 			defer running.Done()
-			d.work(ctx, next)
+			d.engine.Corrections.Do(func() { d.work(ctx, next) })
 		})
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/trueup-gitops/trueup/internal/health"
 	"github.com/trueup-gitops/trueup/internal/leader"
 	"github.com/trueup-gitops/trueup/internal/owner"
+	"github.com/trueup-gitops/trueup/internal/pace"
 	"github.com/trueup-gitops/trueup/internal/pass"
 	"github.com/trueup-gitops/trueup/internal/reload"
 	"github.com/trueup-gitops/trueup/internal/report"
@@ -133,8 +134,9 @@ func (r *Reconciler) newEngine(client *cluster.Client) *engine.Engine {
 	o := r.options
 	process := engine.Process{Cluster: client, Policy: r.policy, HealthRules: r.healthRules, Metrics: r.metrics, Concurrency: o.Concurrency}
 	process.OnProgress, process.OnWaiting = o.OnProgress, o.OnWaiting
+	process.Corrections = &pace.Rush{}
 	if !o.DryRun {
-		process.Events = telemetry.NewRecorder(client, o.Flux.EventsAddr, o.receiver(), o.Logger)
+		process.Events = telemetry.NewRecorder(client, o.Flux.EventsAddr, o.receiver(), process.Corrections, o.Logger)
 	}
 	return engine.New(process)
 }

@@ -120,7 +120,9 @@ func (s *service) serve() {
 		case <-s.life.Done():
 			return
 		case <-s.triggered:
-		case <-time.After(delay):
+		case due := <-time.After(delay):
+			// A pass would plan each object again that a correction is about to deal with.
+			s.daemon.engine.Corrections.Yield(due, func() bool { return len(s.triggered) > 0 || s.life.Err() != nil })
 		}
 	}
 }

@@ -29,6 +29,8 @@ type Process struct {
 	HealthRules *reload.File[health.Rules]
 	Metrics     *telemetry.Metrics
 	Events      *telemetry.Recorder
+	// Corrections tells whether any are under way.
+	Corrections *pace.Rush
 	// Concurrency bounds the objects in flight across all passes.
 	Concurrency int
 	// OnProgress and OnWaiting may be nil.

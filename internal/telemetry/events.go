@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/trueup-gitops/trueup/internal/cluster"
+	"github.com/trueup-gitops/trueup/internal/pace"
 	"github.com/trueup-gitops/trueup/internal/redact"
 	"github.com/trueup-gitops/trueup/internal/web"
 )
@@ -70,6 +71,8 @@ type Recorder struct {
 	sinks []*sink
 	abort context.CancelFunc
 	done  sync.WaitGroup
+	// corrections go first. Each makes two events, which would take a third of the API server's time in a burst.
+	corrections *pace.Rush
 
 	// gathered has the team's news of deploys, while gathering is set.
 	mu        sync.Mutex
@@ -84,9 +87,9 @@ type sink struct {
 }
 
 // NewRecorder starts a recorder that creates Kubernetes Events, and posts to fluxAddress and receiver if they are set.
-func NewRecorder(client *cluster.Client, fluxAddress string, receiver Receiver, log *zap.Logger) *Recorder {
+func NewRecorder(client *cluster.Client, fluxAddress string, receiver Receiver, corrections *pace.Rush, log *zap.Logger) *Recorder {
 	ctx, abort := context.WithCancel(context.Background())
-	r := &Recorder{log: log, abort: abort}
+	r := &Recorder{log: log, abort: abort, corrections: corrections}
 	events := r.newSink("a Kubernetes Event", Cluster)
 	for range 4 {
 		r.start(ctx, events, func(ctx context.Context, e Event) error { return createEvent(ctx, client, e) })
@@ -118,6 +121,7 @@ func (r *Recorder) newSink(name string, audience Audience) *sink {
 func (r *Recorder) start(ctx context.Context, s *sink, send func(context.Context, Event) error) {
 	r.done.Go(func() {
 		for event := range s.queue {
+			r.corrections.Yield(event.at, func() bool { return len(s.queue) > queueLength/2 })
 			r.deliver(ctx, s, func(ctx context.Context) error { return send(ctx, event) })
 		}
 	})
