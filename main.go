@@ -81,7 +81,7 @@ func run() (status int, err error) {
 }
 
 func once(ctx context.Context, cfg config.Config, printer output.Printer) (status int, err error) {
-	process.CollectGarbageAt(300) // A single pass trades memory for time.
+	process.Allow(process.OfSinglePass)
 	var stderr io.Writer = &process.Stream{Out: os.Stderr}
 	if isTerminal(os.Stderr) {
 		width, _, _ := term.GetSize(int(os.Stderr.Fd())) // 0 means that it is not known.
@@ -125,7 +125,7 @@ func lacksSource(report reconcile.Report) bool {
 }
 
 func serve(ctx context.Context, cfg config.Config, printer output.Printer) error {
-	process.CollectGarbageAt(35) // A daemon mostly waits, and its peak is what a Pod must reserve.
+	process.Allow(process.OfDaemon)
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	log := newLogger(cfg, newLog(cfg, &process.Stream{Out: os.Stderr}))

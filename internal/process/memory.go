@@ -5,22 +5,52 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"sync/atomic"
 )
 
-const (
-	// mostGarbage is what may pile up between collections, unless that is less than leastPercent of the heap.
-	mostGarbage  = 64 << 20
-	leastPercent = 20
+// Garbage says how much may pile up between collections: Percent of a small heap, and Most bytes of a larger one,
+// but never less than leastPercent.
+type Garbage struct {
+	Percent int
+	Most    uint64
+}
+
+const leastPercent = 20
+
+var (
+	// OfSinglePass trades memory for time.
+	OfSinglePass = Garbage{Percent: 300, Most: 64 << 20}
+	// OfDaemon is little, as a daemon mostly waits, and its peak is what a Pod must reserve.
+	OfDaemon = Garbage{Percent: 150, Most: 32 << 20}
+
+	// chosen is set once Allow has been called.
+	chosen atomic.Bool
 )
 
-// CollectGarbageAt lets a small heap grow by percent between collections, and a large one by less. $GOGC overrides it.
-func CollectGarbageAt(percent int) {
+// The libraries allocate 15 MB as they start, and collecting that four times would take a third of the start.
+// This package imports so little that it starts before nearly all of them.
+func init() {
+	const startPercent = 800
 	if os.Getenv("GOGC") != "" {
 		return
 	}
+	usual := debug.SetGCPercent(startPercent)
+	runtime.AddCleanup(new(*byte), func(percent int) { // This runs after the first collection.
+		if !chosen.Load() {
+			debug.SetGCPercent(percent)
+		}
+	}, usual)
+}
+
+// Allow paces the collector from now on. $GOGC overrides it.
+func Allow(garbage Garbage) {
+	if os.Getenv("GOGC") != "" {
+		return
+	}
+	chosen.Store(true)
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
-	affordable := int(100 * mostGarbage / max(live[0].Value.Uint64(), 1<<20))
-	debug.SetGCPercent(min(percent, max(affordable, leastPercent)))
-	runtime.AddCleanup(new(*byte), CollectGarbageAt, percent) // This runs after the next collection.
+	affordable := int(100 * garbage.Most / max(live[0].Value.Uint64(), 1<<20))
+	debug.SetGCPercent(min(garbage.Percent, max(affordable, leastPercent)))
+	runtime.AddCleanup(new(*byte), Allow, garbage) // This runs after the next collection.
 }
