@@ -326,6 +326,21 @@ func TestFightBacksOffAndRecovers(t *testing.T) {
 	}
 }
 
+func TestFightEndsWhenItsObjectLeavesTheSource(t *testing.T) {
+	w := newWorld(t)
+	w.manifests(configMap("c", "a: x"), configMap("calm", ""))
+	d := w.daemon()
+	stop := repeat(50*time.Millisecond, func(n int) {
+		_ = w.tryEdit("node-fetch", "ConfigMap/c", fmt.Sprintf(`{data: {a: v%d}}`, n)) // The object goes meanwhile.
+	})
+	defer stop()
+	eventually(t, "there is a fight", func() bool { return d.metric("trueup_fights") == 1 })
+	w.manifests(configMap("calm", ""))
+	d.pass()
+	w.awaitGone("ConfigMap/c")
+	eventually(t, "the fight has ended", func() bool { return d.metric("trueup_fights") == 0 })
+}
+
 func TestEditThatWasTakenBackDoesNotShortenTheNextDelay(t *testing.T) {
 	w := newWorld(t)
 	w.flags = append(w.flags, "--drift=report", w.rules(`rules: [{match: {manager: "kubectl*"}, action: correct, after: 1h}]`))

@@ -137,7 +137,7 @@ func (s *Source) fetch(ctx context.Context, into *rendering, within, earlier str
 	next := *into
 	_, err := tree.Read(ctx, s.Origin, request, func(revision string, files *tree.Files) error {
 		next = rendering{revision: revision, localFiles: localFiles, origin: s.locate(revision, within), authorship: files.Authorship}
-		next.err = s.read(ctx, s.withFiles(options, revision, files), &next)
+		next.err = s.read(ctx, s.withFiles(options, next, files), &next)
 		return nil
 	})
 	switch {
@@ -158,14 +158,14 @@ func (s *Source) mayPass(err error) bool {
 }
 
 // withFiles completes options with a revision, and with what trueup's own sources know about it.
-func (s *Source) withFiles(options render.Options, revision string, files *tree.Files) render.Options {
+func (s *Source) withFiles(options render.Options, of rendering, files *tree.Files) render.Options {
 	options.Files = files
 	if checkout, ok := s.Origin.(Checkout); ok {
 		options.Submodules = checkout.Submodules()
 	}
 	if cached, ok := s.Origin.(cacher); ok {
-		options.Cache.Source = s.locate(revision, "").Source
-		options.Cache.Revision = revision
+		options.Cache.Source = of.origin.Source
+		options.Cache.Revision = of.revision
 		options.Cache.Dir, options.Cache.MayHoldSecrets = cached.Cache()
 	}
 	return options

@@ -117,13 +117,16 @@ func DigestOfList(items ...[]byte) string {
 		hash.Write(item)
 	}
 	hash.Write([]byte("]"))
-	return hex.EncodeToString(hash.Sum(nil)[:digestSize])
+	return shortened(hash.Sum(nil))
 }
 
-const digestSize = 16
+func shortened(sum []byte) string {
+	const digestSize = 16
+	return hex.EncodeToString(sum[:digestSize])
+}
 
 // DigestOfJSON is Digest of a value that is encoded already.
 func DigestOfJSON(data []byte) string {
 	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:digestSize])
+	return shortened(sum[:])
 }

@@ -45,6 +45,14 @@ func Few(names []string) string {
 	return fmt.Sprintf("%s, %d more", strings.Join(names[:most], ", "), len(names)-most)
 }
 
+// Count returns a number with its noun, whose plural must end in s.
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
+
 // Compare orders identities by stage, then by name.
 func Compare(a, b ID) int {
 	if a.GroupKind() != b.GroupKind() {

@@ -88,7 +88,7 @@ func counted(counts map[string]int) string {
 		parts = append(parts, fmt.Sprintf("%s %d", name, counts[name]))
 	}
 	if len(names) > most {
-		parts = append(parts, plural(len(names)-most, "more manager"))
+		parts = append(parts, object.Count(len(names)-most, "more manager"))
 	}
 	return strings.Join(parts, ", ")
 }
@@ -119,9 +119,9 @@ func unseenRank(resource string) int {
 
 func scanSummary(report scan.Report) string {
 	if report.HandEdits == 0 {
-		return "No hand edit on " + plural(report.Deployed, "deployed object") + "."
+		return "No hand edit on " + object.Count(report.Deployed, "deployed object") + "."
 	}
-	text := fmt.Sprintf("%s on %d of %s.", plural(report.HandEdits, "hand edit"), report.Edited, plural(report.Deployed, "deployed object"))
+	text := fmt.Sprintf("%s on %d of %s.", object.Count(report.HandEdits, "hand edit"), report.Edited, object.Count(report.Deployed, "deployed object"))
 	if len(report.OverrideManagers) == 0 {
 		return text + " trueup takes back edits by kubectl without any --override-manager."
 	}
@@ -142,13 +142,6 @@ func shellWord(name string) string {
 	return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
 }
 
-func plural(count int, noun string) string {
-	if count == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", count, noun)
-}
-
 func ago(then, now time.Time) string {
 	const day = 24 * time.Hour
 	switch age := now.Sub(then); {
@@ -157,10 +150,10 @@ func ago(then, now time.Time) string {
 	case age < time.Minute:
 		return "just now"
 	case age < time.Hour:
-		return plural(int(age/time.Minute), "minute") + " ago"
+		return object.Count(int(age/time.Minute), "minute") + " ago"
 	case age < 2*day:
-		return plural(int(age/time.Hour), "hour") + " ago"
+		return object.Count(int(age/time.Hour), "hour") + " ago"
 	default:
-		return plural(int(age/day), "day") + " ago"
+		return object.Count(int(age/day), "day") + " ago"
 	}
 }

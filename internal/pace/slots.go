@@ -53,9 +53,6 @@ func (s *Slots) most(breadth int) int {
 
 // Acquire waits for a slot, which Release gives back.
 func (s *Slots) Acquire(ctx context.Context, lane Lane) error {
-	if s.takeFree(lane) {
-		return nil
-	}
 	admitted := make(chan struct{})
 	w := &waiter{func() { close(admitted) }}
 	s.enqueue(lane, w, false)
@@ -68,17 +65,6 @@ func (s *Slots) Acquire(ctx context.Context, lane Lane) error {
 		}
 		return ctx.Err()
 	}
-}
-
-// takeFree takes a slot if there is one, and nobody waits.
-func (s *Slots) takeFree(lane Lane) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	isFree := len(s.turns) == 0 && s.held < s.limit && s.hasRoom(lane)
-	if isFree {
-		s.count(lane, 1)
-	}
-	return isFree
 }
 
 // Go calls work in a goroutine of its own once there is a slot. Until then the work costs no goroutine.

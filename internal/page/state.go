@@ -2,7 +2,6 @@ package page
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -68,7 +67,7 @@ func problemsOf(s status.Set, now time.Time) []problem {
 	case s.Unguarded != "":
 		add(unguarded, s.Unguarded)
 	case s.Unjudged > 0:
-		add(unknown, count(s.Unjudged, "object")+" cannot be seen, for lack of rights or of a connection")
+		add(unknown, object.Count(s.Unjudged, "object")+" cannot be seen, for lack of rights or of a connection")
 	}
 	switch w := s.Waiting; {
 	case w != nil && !w.Failed && w.Since.IsZero():
@@ -208,14 +207,7 @@ func notesOf(s status.Set) (notes []string) {
 		notes = append(notes, "trueup cannot tell whether these are ready: "+object.Few(names)+".")
 	}
 	if s.Unchecked > 0 {
-		notes = append(notes, "Something has written "+count(s.Unchecked, "object")+" since the last run, so there may be more drift.")
+		notes = append(notes, "Something has written "+object.Count(s.Unchecked, "object")+" since the last run, so there may be more drift.")
 	}
 	return notes
-}
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }

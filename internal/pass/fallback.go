@@ -98,8 +98,12 @@ func (r *Runner) revisit(ctx context.Context, revision string) *desired.Snapshot
 
 // withEarlier adds the last revision that was applied in full, if objects still stand at it and it is not at hand.
 func (r *Runner) withEarlier(ctx context.Context, inForce *desired.InForce) *desired.InForce {
-	earlier, records := r.set.Inventory.Revisions().Earlier, r.set.Inventory.Where(inForce.Lacks)
-	if earlier == "" || earlier == r.revisited || len(records) == 0 {
+	earlier := r.set.Inventory.Revisions().Earlier
+	if earlier == "" || earlier == r.revisited {
+		return inForce
+	}
+	records := r.set.Inventory.Where(inForce.Lacks)
+	if len(records) == 0 {
 		return inForce
 	}
 	snap := r.revisit(ctx, earlier)

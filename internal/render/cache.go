@@ -63,7 +63,7 @@ func (o Options) cacheFile(key ...string) string {
 	return filepath.Join(o.Cache.Dir, "builds", object.Digest([]any{program(), key, o.Keys.Any()})+".gob.gz")
 }
 
-func loadBuild[T any](name string) (built T, found bool) {
+func readCached[T any](name string) (built T, found bool) {
 	file, err := os.Open(name)
 	if err != nil {
 		return built, false
@@ -78,7 +78,7 @@ func loadBuild[T any](name string) (built T, found bool) {
 	return built, err == nil && gob.NewDecoder(bytes.NewReader(data)).Decode(&built) == nil
 }
 
-func storeBuild[T any](name string, built T) {
+func writeCached[T any](name string, built T) {
 	dir := filepath.Dir(name)
 	if os.MkdirAll(dir, 0o700) != nil {
 		return

@@ -91,7 +91,7 @@ func (b *Built) Origin(id object.ID) string {
 
 func (r *renderer) kustomize(ctx context.Context, u *unit) {
 	cacheFile := r.cacheFile("build", r.Cache.Revision, u.name)
-	made, cached := loadBuild[output](cacheFile)
+	made, cached := readCached[output](cacheFile)
 	if !cached {
 		built, err := r.build(ctx, u.name, u.quoting)
 		if err == nil {
@@ -102,7 +102,7 @@ func (r *renderer) kustomize(ctx context.Context, u *unit) {
 			return
 		}
 		if cacheFile != "" && !built.files.hasDecrypted && (r.Cache.MayHoldSecrets || !built.hasPlainSecret()) {
-			storeBuild(cacheFile, made)
+			writeCached(cacheFile, made)
 		}
 	}
 	u.result.Damage = made.Damage

@@ -57,5 +57,5 @@ func (p parsedFiles) keep(cacheFile string, units []*unit) {
 		}
 		next[u.result.Inputs] = file
 	}
-	storeBuild(cacheFile, next)
+	writeCached(cacheFile, next)
 }

@@ -1,6 +1,7 @@
 package render
 
 import (
+	"os"
 	"reflect"
 	"slices"
 	"testing"
@@ -17,12 +18,21 @@ func TestCacheOfPlainFilesChangesNoResult(t *testing.T) {
 		"empty.yaml":   {},
 	}
 	options := Options{Files: files, Cache: BuildCache{Dir: t.TempDir()}}
+	damage := func(change func([]byte) []byte) {
+		name := options.cacheFile("files", "", ".")
+		data, err := os.ReadFile(name)
+		if err != nil || os.WriteFile(name, change(data), 0o600) != nil {
+			t.Fatal("cannot damage the cache: ", err)
+		}
+	}
 	for _, c := range []struct {
 		change func()
 		kept   []string
 	}{
 		{func() {}, []string{"plain.yaml", "warned.yaml"}},
 		{func() {}, []string{"plain.yaml", "warned.yaml"}},
+		{func() { damage(func(data []byte) []byte { return data[:len(data)/2] }) }, []string{"plain.yaml", "warned.yaml"}},
+		{func() { damage(func(data []byte) []byte { data[len(data)/2]++; return data }) }, []string{"plain.yaml", "warned.yaml"}},
 		{func() { files["plain.yaml"].Data = []byte(head) }, []string{"plain.yaml", "warned.yaml"}},
 		{func() { files["moved.yaml"] = files["plain.yaml"]; delete(files, "plain.yaml") }, []string{"moved.yaml", "warned.yaml"}},
 	} {
@@ -32,7 +42,7 @@ func TestCacheOfPlainFilesChangesNoResult(t *testing.T) {
 		if err != nil || wantErr != nil || len(want.Warnings) == 0 || !reflect.DeepEqual(got, want) {
 			t.Fatalf("with the cache: %+v, %v\nwithout: %+v, %v", got, err, want, wantErr)
 		}
-		parsed, _ := loadBuild[parsedFiles](options.cacheFile("files", "", "."))
+		parsed, _ := readCached[parsedFiles](options.cacheFile("files", "", "."))
 		var kept []string
 		for _, file := range parsed {
 			kept = append(kept, file.Manifests[0].File())

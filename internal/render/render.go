@@ -80,7 +80,7 @@ func Render(ctx context.Context, options Options) (Result, error) {
 		}
 	}
 	cacheFile := r.cacheFile("files", r.Cache.Source, start)
-	if known, found := loadBuild[parsedFiles](cacheFile); found {
+	if known, found := readCached[parsedFiles](cacheFile); found {
 		r.parsed = known
 	}
 	var group errgroup.Group
