@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/trueup-gitops/trueup/internal/object"
 )
 
 func (b *bench) roundTrips() {
@@ -30,22 +32,26 @@ func (b *bench) roundTrips() {
 
 // besideBareClient repeats the daemon's edits for a client that does the least that would undo them.
 func (r *running) besideBareClient() {
+	r.awaitQuiet() // The Events come after the corrections.
 	r.process.Kill()
 	bare := newClient(r.user.Config)
+	labels := fmt.Sprintf(`"labels":{%q:"bench",%q:"default"},`, object.SetNameLabel, object.SetNamespaceLabel)
 	documents := map[string]string{}
 	_, others := parse(load())
 	for _, d := range others {
-		documents[d.path] = d.json
+		documents[d.path] = strings.Replace(d.json, `"metadata":{`, `"metadata":{`+labels, 1)
 	}
 	burst := r.burst()
-	took := r.measure(func() {
+	cost := r.cost(func() {
 		inParallel(burst, r.send)
 		inParallel(burst, func(n int) error {
 			path, _ := r.edit(n)
 			return bare.takeBack(path, documents[path], addsField(n))
 		})
-	}).took
-	fmt.Printf("- The same edits, and a bare client that makes the same dry runs, takeovers and applies: %.2f s\n", took.Seconds())
+	})
+	fmt.Printf("- The same edits, and a bare client that makes the same dry runs, takeovers and applies: %s\n", cost)
+
+	r.timeBareTakeovers(bare, documents)
 
 	go bare.reapply("v1", "ConfigMap", documents)
 	go bare.reapply("apps/v1", "Deployment", documents)
@@ -58,6 +64,20 @@ func (r *running) besideBareClient() {
 		latencies = append(latencies, r.timeEdit(n), r.timeEdit(n+1))
 	}
 	fmt.Printf("- A bare client that watches and applies, for a changed value: p50 %s\n", percentile(latencies, 50))
+}
+
+// timeBareTakeovers times the single edits for a client that knows of each at once, and so needs no watch.
+func (r *running) timeBareTakeovers(bare client, documents map[string]string) {
+	var latencies []time.Duration
+	for n := range singleEdits {
+		time.Sleep(20 * time.Millisecond)
+		path, _ := r.edit(n)
+		began := time.Now()
+		check(r.send(n))
+		check(bare.takeBack(path, documents[path], addsField(n)))
+		latencies = append(latencies, time.Since(began).Round(100*time.Microsecond))
+	}
+	fmt.Printf("- That client, for the single edits: p50 %s, p99 %s\n", percentile(latencies, 50), percentile(latencies, 99))
 }
 
 // takeBack sends what trueup sends to undo an edit, but for its look at the inventory and its Events.

@@ -5,11 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/trueup-gitops/trueup/e2e/internal/rig"
@@ -156,6 +153,12 @@ func (r *running) burst() []int {
 	return burst
 }
 
+func (r *running) awaitQuiet() {
+	for r.measure(func() { time.Sleep(time.Second) }).requests > 0 {
+		continue
+	}
+}
+
 // outlastAlarms waits until the daemon has looked into every Deployment, as it does after a minute without Pods.
 func (r *running) outlastAlarms() {
 	for began := time.Now(); r.measure(func() { time.Sleep(10 * time.Second) }).requests > 0 || time.Since(began) < time.Minute; {
@@ -170,33 +173,19 @@ func (r *running) exercise() {
 	}
 	fmt.Printf("- Idle for 10 s at --interval 2s: %d requests\n", r.measure(func() { time.Sleep(10 * time.Second) }).requests)
 
-	values, added := r.editOneByOne(singleEdits)
+	var values, added []time.Duration
+	fmt.Printf("- The single edits: %s\n", r.cost(func() { values, added = r.editOneByOne(singleEdits) }))
 	all := slices.Concat(values, added)
 	fmt.Printf("- From an edit to its correction, of %d: p50 %s (a changed value %s, an added field %s), p99 %s, most %s\n",
 		singleEdits, percentile(all, 50), percentile(values, 50), percentile(added, 50), percentile(all, 99), percentile(all, 100))
 	fmt.Printf("- Peak memory so far: %s\n", r.memory())
 
 	burst := r.burst()
-	took := r.measure(func() {
+	cost := r.cost(func() {
 		inParallel(burst, r.send)
 		for range burst {
 			r.awaitCorrection()
 		}
-	}).took
-	fmt.Printf("- %d objects edited at once: all corrected %.2f s after the first edit\n- Peak memory after that: %s\n", len(burst), took.Seconds(), r.memory())
-}
-
-func (r *running) memory() string {
-	pid := r.process.PID()
-	return fmt.Sprintf("%d MiB resident, of which %d MiB are pages of the program's file", mebibytes(pid, "VmHWM"), mebibytes(pid, "RssFile"))
-}
-
-// mebibytes returns a line of a process's status, or 0 where there is none.
-func mebibytes(pid int, name string) int {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	found := regexp.MustCompile(name + `:\s*(\d+)`).FindSubmatch(status)
-	if found == nil {
-		return 0
-	}
-	return must(strconv.Atoi(string(found[1]))) >> 10
+	})
+	fmt.Printf("- %d objects edited at once, until all are corrected: %s\n- Peak memory after that: %s\n", len(burst), cost, r.memory())
 }

@@ -170,6 +170,9 @@ func Answers(client *http.Client, url string) bool {
 // KillAPIServer ends the API server without warning.
 func (p *Plane) KillAPIServer() { p.apiServer.Kill() }
 
+// PIDs returns those of kube-apiserver and etcd.
+func (p *Plane) PIDs() []int { return []int{p.apiServer.PID(), p.etcd.PID()} }
+
 // Stop ends both servers and removes their files.
 func (p *Plane) Stop() {
 	p.controllers.Kill()
