@@ -74,6 +74,7 @@ func run() (status int, err error) {
 		}
 		return exitMatches, err
 	}
+	cfg.Reconcile.OmitCreatedContent = !printer.ShowsCreatedContent(cfg.Reconcile.DryRun)
 	if cfg.Once {
 		return once(ctx, cfg, printer)
 	}

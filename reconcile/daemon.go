@@ -206,6 +206,6 @@ func (d *daemon) deliver(made report.Report) {
 	if d.options.OnReport != nil {
 		d.reporting.Lock()
 		defer d.reporting.Unlock()
-		d.options.OnReport(publish(made))
+		d.options.OnReport(d.options.publish(made))
 	}
 }

@@ -90,7 +90,7 @@ func (r *Reconciler) Once(ctx context.Context) ([]Report, error) {
 	var reports []Report
 	var errs []error
 	for _, made := range work(ctx) {
-		reports = append(reports, publish(made))
+		reports = append(reports, r.options.publish(made))
 		for _, message := range made.Errors {
 			errs = append(errs, errors.New(message))
 		}
@@ -222,12 +222,12 @@ func (r *Reconciler) Reports() []Report {
 	var reports []Report
 	for _, s := range r.daemon.Load().allServices() {
 		if latest, ok := s.latest.Report(s.runner.Health()); ok {
-			reports = append(reports, publish(latest))
+			reports = append(reports, r.options.publish(latest))
 		}
 	}
 	if d := r.daemon.Load(); d != nil {
 		if own := d.groupReport.Load(); own != nil && len(own.Errors)+len(own.Warnings) > 0 {
-			reports = append(reports, publish(*own))
+			reports = append(reports, r.options.publish(*own))
 		}
 	}
 	slices.SortFunc(reports, func(a, b Report) int { return cmp.Compare(a.Name, b.Name) })

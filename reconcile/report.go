@@ -125,7 +125,7 @@ func (r Report) hasWrites() bool {
 }
 
 // publish returns the public form of a report.
-func publish(r report.Report) Report {
+func (o Options) publish(r report.Report) Report {
 	public := Report{
 		APIVersion: object.APIVersion, Kind: "Report", Name: r.Name, Revision: r.Revision, DryRun: r.DryRun,
 		Commit: r.Commit, Chart: r.Chart.Name, ChartVersion: r.Chart.Version, FormerChartVersion: r.Chart.FormerVersion,
@@ -143,10 +143,13 @@ func publish(r report.Report) Report {
 		public.Summary[Action(action)] = count
 	}
 	for i, e := range r.Entries {
+		if o.OmitCreatedContent && e.Action == report.Created {
+			e.DropContent()
+		}
 		public.Objects[i] = Object{
 			APIVersion: e.GroupKind().WithVersion(e.Version).GroupVersion().String(), Kind: e.Kind, Namespace: e.Namespace, Name: e.Name,
 			Action: Action(e.Action), Cause: Cause(e.Cause), Reason: e.Reason, Wave: e.Wave, Hook: e.Hook, Health: e.Health, Origin: e.Origin,
-			Fields: e.Unfolded().Fields, Manager: e.Manager, User: e.User, Replaces: e.Replaces, Changes: e.Changes,
+			Fields: e.AllFields(), Manager: e.Manager, User: e.User, Replaces: e.Replaces, Changes: e.Changes,
 			Manifest: e.Manifest, RestorePatch: e.RestorePatch, OtherManagers: e.OtherManagers, Ignored: e.Ignored, Warnings: e.Warnings,
 		}
 	}

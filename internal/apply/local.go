@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -80,12 +81,18 @@ func (p *Planner) PlanOwnership(request Request, had []field.Path) (plan *Plan, 
 	return w.plan, field.Paths(own.Leaves()), nil
 }
 
-// Creation lists the fields that a plan to create adds. They are many, so a plan does not keep them.
-func (p *Plan) Creation() []Change {
-	if p.source.Size() == 0 {
-		return nil // The principal is to create it.
+// Creation returns a function that lists the fields which a plan to create adds. They are many, so neither keeps them.
+// The function holds no copy of the manifest either, unless the plan has dropped some field.
+func (p *Plan) Creation() func() []Change {
+	manifest, labels := p.request.Manifest, p.labels
+	content := p.source.Thaw // It is empty if the principal is to create the object.
+	if p.source.Size() > 0 && reflect.DeepEqual(content(), labelled(manifest, labels).Object) {
+		content = func() map[string]any { return labelled(manifest, labels).Object }
 	}
-	source := &unstructured.Unstructured{Object: p.source.Thaw()}
+	return func() []Change { return additions(&unstructured.Unstructured{Object: content()}) }
+}
+
+func additions(source *unstructured.Unstructured) []Change {
 	var changes []Change
 	for _, difference := range field.Diff(nil, body(source), nil) {
 		changes = append(changes, Change{Change: difference})

@@ -117,6 +117,7 @@ type Plan struct {
 	IfLeft string
 
 	request Request
+	labels  map[string]string
 	ref     cluster.Ref
 	meant   precondition
 	// source is the manifest as it would be sent, and payload what is sent.
@@ -186,13 +187,9 @@ func (p *Planner) begin(request Request) (*planning, error) {
 
 // describe gathers what is known of the object without the server.
 func (p *Planner) describe(request Request) (w *planning, err error) {
-	w = &planning{Planner: p, Request: request, source: request.Manifest.Object(), plan: &Plan{request: request}}
+	w = &planning{Planner: p, Request: request, source: labelled(request.Manifest, p.Labels), plan: &Plan{request: request, labels: p.Labels}}
 	w.plan.request.Live = nil
 	w.plan.request.OnSimulation = nil
-	labels := map[string]string{}
-	maps.Copy(labels, request.Manifest.Labels)
-	maps.Copy(labels, p.Labels)
-	w.source.SetLabels(labels)
 	if request.Manifest.Sensitive {
 		w.plan.secrets.AddObject(w.source.Object)
 	}
@@ -214,6 +211,16 @@ func (p *Planner) describe(request Request) (w *planning, err error) {
 	w.Planner = p.actingFor(w.owners)
 	w.plan.Manager = w.Rules.Self
 	return w, err
+}
+
+// labelled returns a fresh copy of the manifest, with the set's labels too.
+func labelled(manifest *object.Manifest, ofSet map[string]string) *unstructured.Unstructured {
+	labels := map[string]string{}
+	maps.Copy(labels, manifest.Labels)
+	maps.Copy(labels, ofSet)
+	u := manifest.Object()
+	u.SetLabels(labels)
+	return u
 }
 
 func (w *planning) planCreate(ctx context.Context) error {

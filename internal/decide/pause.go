@@ -87,12 +87,16 @@ func OwnPause(seen *live.Sighting, record inventory.Pause, now time.Time, limit 
 // isDeliberate reports whether somebody meant the annotation to be as it is, or to be gone.
 func isDeliberate(seen *live.Sighting, record inventory.Pause) bool {
 	value, annotated := seen.Annotations[object.PauseKey]
-	_, err := time.Parse(time.RFC3339, strings.TrimSpace(value))
 	// A copy has a time, as trueup writes a duration out at once.
-	typed := annotated && (err != nil || seen.PauseSetBy == "kubectl-annotate" || seen.PauseSetBy == object.PauseManager)
+	typed := annotated && (!isTime(value) || seen.PauseSetBy == "kubectl-annotate" || seen.PauseSetBy == object.PauseManager)
 	// Earlier releases kept no digest.
 	nothingElseChanged := seen.UID == record.PausedUID && (seen.Content == record.PausedContent || record.PausedContent == "")
 	return typed || nothingElseChanged
+}
+
+func isTime(value string) bool {
+	_, err := time.Parse(time.RFC3339, strings.TrimSpace(value))
+	return err == nil
 }
 
 func hasEnded(record inventory.Pause, until time.Time) bool {

@@ -111,6 +111,6 @@ func (st *Step) preferOwnWrite() {
 	if sameEpoch && st.seen != nil && st.seen.Before(state.written.ResourceVersion) {
 		st.seen = state.written
 	} else {
-		state.written = nil
+		state.written, state.writtenIn = nil, 0
 	}
 }

@@ -73,7 +73,7 @@ func (st *Step) undoLostCreate(ctx context.Context, created *unstructured.Unstru
 		return false, fmt.Errorf("it was created again, but %s may have dropped it meanwhile: %w", st.set.Identity.Program, err)
 	}
 	if !wanted {
-		st.entry = st.entry.WithoutDifference()
+		*st.entry = st.entry.WithoutDifference()
 		st.conclude(report.Skipped, st.set.Identity.Program+" has just dropped it")
 	}
 	return !wanted, nil

@@ -157,8 +157,9 @@ func (st *Step) whileLocked(work func() Again) {
 	again := work()
 	st.locked, st.justPlanned = false, false
 	st.plan = nil
-	if st.action == report.Created {
-		st.entry = st.entry.Folded()
+	if !st.Entry().IsWorthListing() {
+		spareEntries.Put(st.entry)
+		st.entry = nil // A pass keeps all its steps until it ends.
 	}
 	if st.set.Daemon != nil { // What has failed is for the next pass, which backs off by itself.
 		st.set.Daemon.LookAgain(st.manifest.ID, again.At)
@@ -184,7 +185,7 @@ func (st *Step) Withhold(reason string) {
 
 // Rest ends the step of a hook or a Job that this pass has not started, and drops any plan for that.
 func (st *Step) Rest(reason string) {
-	warnings := st.entry.Warnings
+	warnings := st.Entry().Warnings
 	st.deployment = false
 	st.plan, st.err, st.refusal = nil, nil, nil
 	st.describe()

@@ -33,7 +33,10 @@ func (st *Step) Action() report.Action { return st.action }
 
 // Entry returns the object's part of the report.
 func (st *Step) Entry() report.Entry {
-	entry := st.entry
+	entry := st.bareEntry()
+	if st.entry != nil {
+		entry = *st.entry
+	}
 	entry.Action = st.action
 	if st.action == report.Failed {
 		entry.Shareable = report.Shareable(entry.Reason, st.manifest)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"reflect"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -33,7 +32,7 @@ func (s *Set) CoveringPause(id object.ID, seen *live.Sighting, now time.Time) de
 func (s *Set) rememberPause(id object.ID, seen *live.Sighting, now time.Time) decide.Pause {
 	known := s.Record(id).Pause
 	pause := decide.OwnPause(seen, known, now, s.Settings.MaxPause)
-	if reflect.DeepEqual(pause.Record, known) {
+	if pause.Record.Equal(known) {
 		return pause
 	}
 	s.Inventory.Update(id, func(record *inventory.Record) {

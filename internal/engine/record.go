@@ -2,6 +2,7 @@ package engine
 
 import (
 	"slices"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -16,15 +17,25 @@ import (
 	"github.com/trueup-gitops/trueup/internal/report"
 )
 
+// spareEntries are those of unchanged objects, which would else be a fifth of the garbage of a pass.
+var spareEntries = sync.Pool{New: func() any { return new(report.Entry) }}
+
+// bareEntry says only which object the step is about.
+func (st *Step) bareEntry() report.Entry {
+	m := st.manifest
+	entry := report.Entry{ID: m.ID, Version: m.Version, Origin: m.Origin, Hook: st.hook}
+	if st.deployment {
+		entry.Wave = st.wave
+	}
+	return entry
+}
+
 // describe starts the entry from the assessment.
 func (st *Step) describe() {
 	m := st.manifest
-	st.described = true
 	st.action = ""
-	st.entry = report.Entry{ID: m.ID, Version: m.Version, Origin: m.Origin, Hook: st.hook}
-	if st.deployment {
-		st.entry.Wave = st.wave
-	}
+	st.entry, _ = spareEntries.Get().(*report.Entry)
+	*st.entry = st.bareEntry()
 	if st.seen != nil && st.hook == "" {
 		st.entry.OtherManagers = report.Managers(st.seen.Others)
 	}
@@ -51,7 +62,7 @@ func (st *Step) describe() {
 		if st.set.Deploys() && st.seen != nil { // The live object may still hold what its last manifest did.
 			hidden = hidden.Or(st.record().Secrecy)
 		}
-		st.entry.Show(st.plan, m, hidden)
+		st.entry.ShowCompactly(st.plan, m, hidden)
 		st.entry.User = st.editor()
 	}
 }
@@ -85,8 +96,7 @@ func (st *Step) conclude(action report.Action, reason string) {
 	st.action = action
 	st.entry.Reason = reason
 	if st.plan != nil && st.plan.Action == apply.Create && action != report.Created {
-		st.entry.Fields = nil
-		st.entry.Manifest = nil
+		st.entry.DropContent()
 		if action == report.Drifted || action == report.Paused {
 			st.entry.Reason = "it does not exist; " + reason
 		}
@@ -95,7 +105,13 @@ func (st *Step) conclude(action report.Action, reason string) {
 
 // Warn adds a warning to the object's entry, unless it is "".
 func (st *Step) Warn(warning string) {
-	if warning != "" && !slices.Contains(st.entry.Warnings, warning) {
+	if warning == "" {
+		return
+	}
+	if st.entry == nil {
+		st.entry = new(st.bareEntry())
+	}
+	if !slices.Contains(st.entry.Warnings, warning) {
 		st.entry.Warnings = append(st.entry.Warnings, warning)
 	}
 }
@@ -115,7 +131,7 @@ func (st *Step) leaveDrift(action report.Action, reason, decision string) {
 			st.update(true, func(record *inventory.Record) { record.DriftedSince = since })
 		}
 		st.announceDetection(decision, action)
-		st.state.left = new(st.entry)
+		st.state.left = new(*st.entry)
 		st.state.leftAt = st.manifest.Digest
 		st.cachePlan()
 	}
@@ -149,7 +165,7 @@ func (st *Step) converge(admission inventory.Admission) {
 			return // A deployment has begun meanwhile, and a correction has no say in it.
 		}
 		record.Applied = inventory.Applied{
-			UID: st.seen.UID, Manifest: st.manifest.Digest, State: st.seen.State, Rules: st.rules, Secrecy: st.manifest.Secrecy, Admission: admission,
+			UID: st.seen.UID, Manifest: st.manifest.Digest, State: st.seen.State, Rules: st.rules.digest, Secrecy: st.manifest.Secrecy, Admission: admission,
 		}
 		record.Protected = st.manifest.IsProtected()
 		record.Received = record.Received || st.hadRival

@@ -39,7 +39,7 @@ var errReplan = errors.New("the object changed")
 // resolve decides about the object and acts, until that is final. The caller holds the object's lock.
 func (st *Step) resolve(ctx context.Context, withheld string) Again {
 	s := &resolution{step: st, withheld: withheld}
-	st.described = false
+	st.entry = nil
 	err := apply.ErrStale // A correction may have come between the assessment and the lock.
 	if st.writes == st.state.writes.Load() || st.ref.Plural == "" {
 		err = s.attempt(ctx)
@@ -56,7 +56,7 @@ func (st *Step) resolve(ctx context.Context, withheld string) Again {
 	}
 	st.object = nil
 	st.err = err
-	if !st.described {
+	if st.entry == nil {
 		st.describe()
 	}
 	if err != nil {
@@ -157,7 +157,7 @@ func (s *resolution) act(ctx context.Context, outcome decide.Outcome, facts deci
 		st.conclude(report.Skipped, outcome.Reason)
 		st.cachePlan()
 	case decide.Doubt:
-		st.entry = st.entry.WithoutDifference()
+		*st.entry = st.entry.WithoutDifference()
 		st.conclude(report.Skipped, outcome.Reason)
 	case decide.Fail:
 		st.leaveDrift(report.Failed, "", outcome.Detection)

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/trueup-gitops/trueup/drift"
+	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/cluster"
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/desired"
@@ -44,6 +45,9 @@ type Set struct {
 	holder   owner.Holder
 	delegate owner.Delegate
 	dropper  owner.Dropper
+
+	// plainRules are shared by the objects in which nothing is ignored.
+	plainRules *rules
 
 	inForce atomic.Pointer[desired.InForce]
 	// carrier summarises the object that can pause the whole set, and the other two are what was last said of that pause.
@@ -104,6 +108,7 @@ func (e *Engine) NewSet(member owner.Set, settings Settings, daemon Daemon, log 
 	s.holder, _ = member.(owner.Holder)
 	s.delegate, _ = member.(owner.Delegate)
 	s.dropper, _ = member.(owner.Dropper)
+	s.plainRules = s.newRules(apply.Ignore{}, false)
 	s.states = map[object.ID]*objectState{}
 	return s
 }

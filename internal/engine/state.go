@@ -2,6 +2,7 @@ package engine
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -17,15 +18,14 @@ import (
 	"github.com/trueup-gitops/trueup/internal/report"
 )
 
-// objectState is what a process remembers of one object. Its lock orders passes and corrections, and guards its fields.
+// objectState is what a process remembers of one object. Its lock orders passes and corrections.
 type objectState struct {
-	sync.Mutex
+	mu sync.Mutex
+	// past may be used only under the lock.
+	*past
 	// writes counts trueup's writes, and events the changes that the watch saw.
 	writes, events atomic.Int64
-	// written is the result of the last write, until the watch has caught up. writtenIn is the watch's epoch then.
-	written   *live.Sighting
-	writtenIn int64
-	cached    atomic.Pointer[cachedPlan]
+	cached         atomic.Pointer[cachedPlan]
 	// change is the watch's latest event, until it is dealt with.
 	change atomic.Pointer[Change]
 	// ended is the object as the watch saw it go.
@@ -35,6 +35,13 @@ type objectState struct {
 	createdEarly atomic.Pointer[earlyCreate]
 	// fighting repeats what memory says, for readers that do not hold the lock.
 	fighting atomic.Bool
+}
+
+// past is what has happened to an object. For most that is nothing, and they borrow a blank one while they are locked.
+type past struct {
+	// written is the result of the last write, until the watch has caught up. writtenIn is the watch's epoch then.
+	written   *live.Sighting
+	writtenIn int64
 
 	memory     decide.Memory
 	announced  announcements
@@ -44,6 +51,23 @@ type objectState struct {
 	leftAt string
 	// others is what other managers owned when the object last matched. It is kept only for an owner that can be held back.
 	others *[]ownership.Other
+}
+
+var blankPasts = sync.Pool{New: func() any { return new(past) }}
+
+func (s *objectState) Lock() {
+	s.mu.Lock()
+	if s.past == nil {
+		s.past, _ = blankPasts.Get().(*past)
+	}
+}
+
+func (s *objectState) Unlock() {
+	defer s.mu.Unlock()
+	if reflect.ValueOf(s.past).Elem().IsZero() {
+		blankPasts.Put(s.past)
+		s.past = nil
+	}
 }
 
 // earlyCreate is an object, and the digest of the manifest that it was created from.

@@ -39,8 +39,7 @@ type Step struct {
 	pinned bool
 	// replaces is set for another run of a hook or a Job. It reports whether the live object must make way.
 	replaces func(*live.Sighting) bool
-	ignore   apply.Ignore
-	rules    string
+	rules    *rules
 	mutators *admission.Mutators
 
 	observation
@@ -92,11 +91,10 @@ type conclusion struct {
 	// shortened is the warning about a pause that the step has cut, which the object no longer shows.
 	shortened string
 
-	// entry is the object's part of the report, once described is set. wave and hook are for that entry.
-	entry     report.Entry
-	described bool
-	wave      *int
-	hook      string
+	// entry is the object's part of the report. It is nil while there is nothing to say. wave and hook are for that entry.
+	entry *report.Entry
+	wave  *int
+	hook  string
 }
 
 // NewStep begins the work on an object. It makes no request.
@@ -106,20 +104,6 @@ func (s *Set) NewStep(snap *desired.Snapshot, manifest *object.Manifest, full bo
 	st.deployment = st.IsUndeployed()
 	st.applyRules()
 	return st
-}
-
-// applyRules looks up what is ignored in the object.
-func (st *Step) applyRules() {
-	if known := st.state.opaque.meta.Load(); known != nil && st.manifest.IsOpaque() {
-		st.manifest = st.manifest.WithMeta(*known)
-	}
-	st.ignore.Paths, st.ignore.Managers = st.set.Engine.Policy.currentRules().Ignored(st.named())
-	if st.snap.Basis != nil {
-		st.ignore.Paths = append(st.ignore.Paths, st.snap.Basis.Ignored(st.manifest)...)
-	}
-	// The digest covers all else that could change the plan for the same manifest and live object. Inventories store it.
-	o := st.set.Settings
-	st.rules = object.Digest([]any{st.set.Manager(), o.OverrideManagers, o.ReportConflicts, o.DropUnknownFields, st.ignore, st.snap.Autoscaled[st.manifest.ID]})
 }
 
 // named returns a Drift that says only which object it is about.
@@ -136,7 +120,7 @@ func (st *Step) record() inventory.Record { return st.set.Record(st.manifest.ID)
 // converged reports whether the digests prove that there is nothing to do.
 func (st *Step) converged() bool {
 	record := st.record()
-	return st.seen != nil && record.StandsAt(st.manifest) && record.UID == st.seen.UID && record.State == st.seen.State && record.Rules == st.rules
+	return st.seen != nil && record.StandsAt(st.manifest) && record.UID == st.seen.UID && record.State == st.seen.State && record.Rules == st.rules.digest
 }
 
 // isAtRest reports whether the step is expected to need no request.
@@ -157,7 +141,7 @@ func (st *Step) planKey() (key planKey, cacheable bool) {
 	if st.set.Daemon == nil {
 		return key, false
 	}
-	key = planKey{manifest: st.manifest.Digest, rules: st.rules, rerun: st.replaces != nil}
+	key = planKey{manifest: st.manifest.Digest, rules: st.rules.digest, rerun: st.replaces != nil}
 	if st.deployment { // Another revision is validated afresh.
 		key.content = st.snap.Content
 	}
@@ -185,6 +169,16 @@ func (st *Step) LookUp() bool {
 		st.seen = seen
 	}
 	return watched
+}
+
+// ShareSighting takes the watch's copy of what the step has seen, if it has that, so that a long pass holds only one.
+func (st *Step) ShareSighting() {
+	if st.seen == nil || !st.read {
+		return
+	}
+	if watched, _ := st.watched(); watched != nil && watched.UID == st.seen.UID && watched.ResourceVersion == st.seen.ResourceVersion {
+		st.seen = watched
+	}
 }
 
 func (st *Step) watched() (seen *live.Sighting, watched bool) { return st.set.Watched(st.manifest) }
@@ -305,7 +299,7 @@ func (st *Step) overtaken() bool { return !st.deployment && st.IsUndeployed() }
 
 func (st *Step) request() apply.Request {
 	record := st.record()
-	request := apply.Request{Manifest: st.manifest, Live: st.object, Ignore: st.ignore, Mutators: st.mutators, Deployment: st.deployment}
+	request := apply.Request{Manifest: st.manifest, Live: st.object, Ignore: st.rules.ignore, Mutators: st.mutators, Deployment: st.deployment}
 	request.Pinned = st.pinned
 	request.Admitted = record.Admission.Fields
 	if key := st.set.holdKey(); st.seen.Owns(key) { // The hold may stand where the manifest says "enabled".

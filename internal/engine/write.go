@@ -19,7 +19,7 @@ func (s *resolution) write(ctx context.Context, reason string) error {
 	st.deleted = st.deleted || result.Deleted
 	s.wrote(result)
 	if result.TookOver && s.committed == nil {
-		s.committed = new(st.entry)
+		s.committed = new(*st.entry)
 	}
 	if err != nil {
 		if result.TookOver {
@@ -44,7 +44,7 @@ func (s *resolution) write(ctx context.Context, reason string) error {
 		st.set.delegate.Corrected()
 	}
 	if len(st.plan.Leaves) > 0 {
-		s.corrected = new(st.entry)
+		s.corrected = new(*st.entry)
 		s.committed = nil
 		st.object = result.Object
 		return errReplan
@@ -55,7 +55,7 @@ func (s *resolution) write(ctx context.Context, reason string) error {
 
 // addCorrected puts the first of two corrections into the entry of the second.
 func (s *resolution) addCorrected() {
-	entry := &s.step.entry
+	entry := s.step.entry
 	if s.corrected == nil {
 		return
 	}
@@ -88,7 +88,7 @@ func (s *resolution) matches() {
 	st := s.step
 	st.conclude(report.Unchanged, "")
 	if s.committed != nil {
-		st.entry = *s.committed // The write went through, though its answer was lost.
+		*st.entry = *s.committed // The write went through, though its answer was lost.
 		st.conclude(report.Configured, "")
 	}
 	admission := st.record().Admission

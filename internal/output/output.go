@@ -22,6 +22,11 @@ type Printer struct {
 	Whole bool
 }
 
+// ShowsCreatedContent reports whether the output may have more of a created object than its name.
+func (p Printer) ShowsCreatedContent(dryRun bool) bool {
+	return dryRun || p.Format == "json" || p.Format == "markdown"
+}
+
 // Print writes the reports of one pass.
 func (p Printer) Print(reports ...reconcile.Report) error {
 	out := bufio.NewWriter(p.Out) // It keeps the first error for Flush.
@@ -157,9 +162,13 @@ func (p Printer) Feed(failed func(error)) func(reconcile.Report) {
 		if p.Format != "json" && len(report.Summary)+len(report.Errors)+len(report.Warnings) == 0 && report.Waiting == "" {
 			return // A group with nothing to say of its file is no set without objects.
 		}
+		now := said{report.Revision, objects}
+		if report.Abandoned {
+			now.revision = "" // A new commit is no news of a set that it lacks.
+		}
 		before, known := last[report.Name]
-		last[report.Name] = said{report.Revision, objects}
-		if p.Format != "json" && known && before.revision == report.Revision && (objects == "" || objects == before.objects && !wrote(report)) {
+		last[report.Name] = now
+		if p.Format != "json" && known && before.revision == now.revision && (objects == "" || objects == before.objects && !wrote(report)) {
 			return
 		}
 		if err := p.Print(report); err != nil {

@@ -19,6 +19,9 @@ import (
 // maxHeldReason bounds why an object is held back, which may be a server's error.
 const maxHeldReason = 300
 
+// manyChanges is how many of a deploy's changes are held at once, of which the history keeps only a few.
+const manyChanges = 1000
+
 // noteDelivery notes which objects the revision has yet to reach. A single pass that is about to wait says for what.
 func (p *pass) noteDelivery(waitsFor string) {
 	s := p.set
@@ -77,6 +80,9 @@ func (p *pass) noteDeploy(ctx context.Context) *inventory.Deploy {
 			change := inventory.Change{ID: it.Manifest().ID, Action: string(it.Action()), Hook: it.isHook}
 			change.FormerImages, change.Images = it.Entry().Images()
 			deploy.Changes = append(deploy.Changes, change)
+		}
+		if len(deploy.Changes) > manyChanges {
+			deploy.Changes = inventory.MostTelling(deploy.Changes)
 		}
 	}
 	deploy.Changes = inventory.MostTelling(deploy.Changes)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/desired"
+	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/report"
@@ -47,6 +48,7 @@ func (p *pass) writeReport() {
 			it.Rest(p.whyResting(it))
 		}
 	}
+	p.report.Entries = make([]report.Entry, 0, len(list.Where(p.items, func(it *item) bool { return it.Action() != report.Unchanged })))
 	for _, it := range p.items {
 		entry := it.Entry()
 		if it.predecessor.object != nil {

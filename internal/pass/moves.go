@@ -124,6 +124,7 @@ func (p *pass) write(ctx context.Context, items []*item, do func(*item)) (result
 	p.circumstances.noteCreations(items)
 	results.Outcomes = make([]rollout.Outcome, len(items))
 	for i, it := range items {
+		it.ShareSighting()
 		if it.IsDeployment() && !it.isHook && it.Action().Applies() {
 			p.changedAt = time.Now()
 		}

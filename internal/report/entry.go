@@ -36,8 +36,8 @@ type Entry struct {
 	// FixMerged is set for a paused object whose edits the source has taken up.
 	FixMerged bool
 
-	// folded is nil unless it has the desired values of Fields.
-	folded *object.Frozen
+	// creation is nil unless ShowCompactly has left the fields of a new object out of Fields.
+	creation *creation
 }
 
 // Action is what happened to an object.
@@ -92,10 +92,9 @@ func (e Entry) Failure() string {
 // WithoutDifference returns the entry of an object whose difference may be no drift at all.
 func (e Entry) WithoutDifference() Entry {
 	e.Cause = ""
-	e.Fields = nil
+	e.DropContent()
 	e.Manager = ""
 	e.User = ""
-	e.Manifest = nil
 	e.RestorePatch = nil
 	return e
 }
@@ -105,10 +104,10 @@ func (e Entry) withoutValues() Entry {
 	e.RestorePatch = nil
 	e.Manifest = nil
 	e.Changes = nil
-	e.folded = nil
 	if e.Action == Created || e.Action == Deleted {
-		e.Fields = nil
+		e.DropContent()
 	}
+	e.listCreation()
 	e.Fields = slices.Clone(e.Fields)
 	for i := range e.Fields {
 		e.Fields[i].Live, e.Fields[i].Desired = nil, nil
@@ -118,21 +117,24 @@ func (e Entry) withoutValues() Entry {
 
 // Show fills in what a plan changes.
 func (e *Entry) Show(plan *apply.Plan, manifest *object.Manifest, hidden object.Secrecy) {
-	changes := plan.Changes
+	e.ShowCompactly(plan, manifest, hidden)
+	e.listCreation()
+}
+
+// ShowCompactly is Show, but only AllFields has the fields of a new object.
+func (e *Entry) ShowCompactly(plan *apply.Plan, manifest *object.Manifest, hidden object.Secrecy) {
 	if plan.Action == apply.Create {
-		changes = plan.Creation()
+		e.creation = &creation{changes: plan.Creation(), manifest: manifest, hidden: hidden}
+	} else {
+		e.Fields = shownFields(manifest, plan.Changes, hidden)
 	}
-	e.Fields = Fields(manifest.ID, changes, hidden)
 	e.Manager = plan.Manager
 	e.OtherManagers = Managers(plan.Others)
 	if !hidden.Sensitive {
 		e.RestorePatch = plan.Restore
 	}
 	if !hidden.Sensitive && plan.Action == apply.Create {
-		e.Manifest = manifest.Content().Encoded()
-	}
-	if len(manifest.Unforeseeable) > 0 && !hidden.Sensitive {
-		e.hideUnforeseeable(manifest)
+		e.Manifest = shownManifest(manifest)
 	}
 }
 

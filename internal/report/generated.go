@@ -4,19 +4,32 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/trueup-gitops/trueup/drift"
+	"github.com/trueup-gitops/trueup/internal/apply"
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
 // generatedMark stands for a value that a chart has just generated.
 const generatedMark = "(generated)"
 
-func (e *Entry) hideUnforeseeable(manifest *object.Manifest) {
-	for i, f := range e.Fields {
-		e.Fields[i].Desired = marked(f.Desired, manifest.Unforeseeable)
+// shownFields is Fields without the values that a chart has just generated.
+func shownFields(manifest *object.Manifest, changes []apply.Change, hidden object.Secrecy) []drift.Field {
+	fields := Fields(manifest.ID, changes, hidden)
+	if len(manifest.Unforeseeable) > 0 && !hidden.Sensitive {
+		for i, f := range fields {
+			fields[i].Desired = marked(f.Desired, manifest.Unforeseeable)
+		}
 	}
-	if e.Manifest != nil {
-		e.Manifest = object.JSON(marked(manifest.Content().Thaw(), manifest.Unforeseeable))
+	return fields
+}
+
+// shownManifest is as shownFields. It returns nil for a manifest that is not kept encoded.
+func shownManifest(manifest *object.Manifest) []byte {
+	encoded := manifest.Content().Encoded()
+	if encoded == nil || len(manifest.Unforeseeable) == 0 {
+		return encoded
 	}
+	return object.JSON(marked(manifest.Content().Thaw(), manifest.Unforeseeable))
 }
 
 // marked returns a copy of a value with generatedMark for each of the texts. A short one counts only as a whole value.

@@ -13,14 +13,17 @@ import (
 )
 
 // imageName is loose, but rules out a mask, a sentence and a URL with a login.
-var imageName = regexp.MustCompile(`^[a-z0-9][\w.:/-]{0,255}(@sha\d+:[0-9a-f]{32,128})?$`)
+var imageName = regexp.MustCompile(`^[a-z0-9][\w.:/-]*(@sha\d+:[0-9a-f]+)?$`)
+
+// maxImageName has room for the longest name and digest. As a count in imageName it would slow every start.
+const maxImageName = 400
 
 // Images returns those that the entry's fields take away and bring. What is hidden has none.
 func (e Entry) Images() (former, images []string) {
 	if e.GroupKind() == object.ConfigMap || e.GroupKind() == object.Secret {
 		return nil, nil
 	}
-	for _, f := range e.Unfolded().Fields {
+	for _, f := range e.AllFields() {
 		if strings.HasPrefix(f.Path, ".spec") {
 			isImage := strings.HasSuffix(f.Path, ".image") || strings.HasSuffix(f.Path, ".imageName")
 			former = appendImages(former, f.Live, isImage)
@@ -57,7 +60,7 @@ func ImagesOf(m *object.Manifest) []string {
 func appendImages(images []string, node any, isImage bool) []string {
 	switch node := node.(type) {
 	case string:
-		if isImage && imageName.MatchString(node) {
+		if isImage && len(node) <= maxImageName && imageName.MatchString(node) {
 			images = append(images, node)
 		}
 	case map[string]any:

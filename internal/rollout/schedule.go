@@ -236,12 +236,17 @@ func forgetDueHook(draft *inventory.Draft, id object.ID) {
 }
 
 func setRun(draft *inventory.Draft, id object.ID, run inventory.Run) {
-	stored := recordOf(draft, id).Run
-	if (stored.IsZero() && run.IsZero()) || reflect.DeepEqual(stored, run) {
-		return
+	if stored := recordOf(draft, id).Run; !stored.IsZero() || !run.IsZero() {
+		changeRun(draft, id, stored, run)
 	}
-	draft.Update(id, func(record *inventory.Record) { record.Run = run })
-	draft.StoreNow()
+}
+
+// changeRun is apart from setRun because it allocates, and most objects have no run.
+func changeRun(draft *inventory.Draft, id object.ID, stored, run inventory.Run) {
+	if !reflect.DeepEqual(stored, run) {
+		draft.Update(id, func(record *inventory.Record) { record.Run = run })
+		draft.StoreNow()
+	}
 }
 
 // takeSchedule brings the tasks in line with the schedule that was stored.
