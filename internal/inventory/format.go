@@ -33,7 +33,7 @@ type contents struct {
 	account
 	pinning
 	records records
-	// packedRecords is what encodeRecords made of records. It is nil unless this process has stored them.
+	// packedRecords is the compressed form of records. It is nil unless this process has stored them.
 	packedRecords []byte
 }
 
@@ -65,7 +65,7 @@ type document struct {
 	Objects []entry `json:"objects"`
 }
 
-// entry is one record of a document that is being read.
+// entry is a record with its identity.
 type entry struct {
 	id   object.ID
 	kept *compact
@@ -76,7 +76,7 @@ func (e *entry) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
 	var record Record
 	err := json.UnmarshalDecode(decoder, &record)
 	e.id = record.ID
-	e.kept = new(compactOf(&record))
+	e.kept = new(compactOf(record))
 	return err
 }
 

@@ -31,10 +31,11 @@ type Inventory struct {
 	checking chan struct{}
 	checked  time.Time
 
-	mu       sync.RWMutex
-	head     Head
-	stored   contents
-	current  contents
+	mu      sync.RWMutex
+	head    Head
+	stored  contents
+	current contents
+	// modified must have every record in which current differs from stored, as a save without any keeps the stored ones.
 	modified map[object.ID]struct{}
 	// changing is where Update works, as most of its calls change nothing and should allocate nothing.
 	changing Record
@@ -184,7 +185,7 @@ func (inv *Inventory) Update(id object.ID, change func(*Record)) bool {
 	before := inv.current.records[id]
 	inv.changing = before.expand(id)
 	change(&inv.changing)
-	after := compactOf(&inv.changing)
+	after := compactOf(inv.changing)
 	if after.equals(before) {
 		return false
 	}

@@ -17,7 +17,7 @@ func (r records) get(id object.ID) (Record, bool) {
 	return kept.expand(id), kept != nil
 }
 
-func (r records) put(record Record) { r[record.ID] = new(compactOf(&record)) }
+func (r records) put(record Record) { r[record.ID] = new(compactOf(record)) }
 
 // compact is a Record as it is kept in memory. It has the fields that nearly every record has, in a quarter of the room.
 type compact struct {
@@ -29,12 +29,11 @@ type compact struct {
 	rest *Record
 }
 
-// compactOf takes the record apart, so the caller must not use it afterwards.
-func compactOf(r *Record) compact {
+func compactOf(r Record) compact {
 	c := compact{uid: r.UID, manifest: r.Manifest, state: r.State, rules: r.Rules, place: r.Place, deploying: r.Deploying}
 	r.ID, r.UID, r.Manifest, r.State, r.Rules, r.Place, r.Deploying = object.ID{}, "", "", "", "", Place{}, false
-	if !reflect.ValueOf(r).Elem().IsZero() {
-		c.rest = new(*r)
+	if !reflect.ValueOf(&r).Elem().IsZero() {
+		c.rest = new(r)
 	}
 	return c
 }
@@ -57,7 +56,7 @@ func (c *compact) changed(id object.ID, changes ...func(*Record)) *compact {
 	for _, change := range changes {
 		change(&record)
 	}
-	return new(compactOf(&record))
+	return new(compactOf(record))
 }
 
 // equals reports whether two records have the same content. Either may be nil.

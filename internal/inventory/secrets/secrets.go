@@ -200,7 +200,7 @@ func (s secrets) Replace(ctx context.Context, packed inventory.Packed, previous 
 }
 
 func (s secrets) Sweep(ctx context.Context, previous, next inventory.Head) {
-	if len(previous.Parts) > 0 && !slices.Equal(previous.Parts, next.Parts) {
+	if len(previous.Parts) > 0 {
 		s.sweep(ctx, previous, next)
 	}
 }
