@@ -74,7 +74,7 @@ func run() (status int, err error) {
 		}
 		return exitMatches, err
 	}
-	cfg.Reconcile.OmitCreatedContent = !printer.ShowsCreatedContent(cfg.Reconcile.DryRun)
+	cfg.Reconcile.OmitCreatedContent = !printer.ShowsCreatedContent()
 	if cfg.Once {
 		return once(ctx, cfg, printer)
 	}
@@ -82,7 +82,7 @@ func run() (status int, err error) {
 }
 
 func once(ctx context.Context, cfg config.Config, printer output.Printer) (status int, err error) {
-	process.Allow(process.OfSinglePass)
+	process.AllowGarbage(process.OfSinglePass)
 	var stderr io.Writer = &process.Stream{Out: os.Stderr}
 	if isTerminal(os.Stderr) {
 		width, _, _ := term.GetSize(int(os.Stderr.Fd())) // 0 means that it is not known.
@@ -126,7 +126,7 @@ func lacksSource(report reconcile.Report) bool {
 }
 
 func serve(ctx context.Context, cfg config.Config, printer output.Printer) error {
-	process.Allow(process.OfDaemon)
+	process.AllowGarbage(process.OfDaemon)
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	log := newLogger(cfg, newLog(cfg, &process.Stream{Out: os.Stderr}))

@@ -159,6 +159,12 @@ func TestCommandLineLimitsTheFile(t *testing.T) {
 	s.expectGone("ConfigMap/new")
 }
 
+func TestTextHasTheManifestsOfASetThatIsOnlyPreviewed(t *testing.T) {
+	s := newSetsWorld(t)
+	s.push(with(appsOf("a one", "b two"), files{"trueup.yaml": setsFile("name: b, path: apps/b, dry-run: true", everyApp)}))
+	s.once("--output=text").says("configmap/one created", "+   name: two").neverSays("+   name: one")
+}
+
 func TestTeamGetsOnlyTheRightsAndKeysOfItsSet(t *testing.T) {
 	s := newSetsWorld(t)
 	own, other := must(age.GenerateX25519Identity())(t), must(age.GenerateX25519Identity())(t)

@@ -104,8 +104,8 @@ type Options struct {
 	Metrics prometheus.Registerer
 	// OnReport, if set, gets the report of each pass of Run, one call at a time.
 	OnReport func(Report)
-	// OmitCreatedContent leaves Fields and Manifest out of what reports say of created objects. They are most of the
-	// memory that a large first deploy takes.
+	// OmitCreatedContent leaves Fields and Manifest out of what reports say of created objects, except in a dry run.
+	// They are most of the memory that a large first deploy takes.
 	OmitCreatedContent bool
 	// OnProgress, if set, is told concurrently how far a phase of a pass has come.
 	OnProgress func(phase string, done, total int)

@@ -143,7 +143,7 @@ func (o Options) publish(r report.Report) Report {
 		public.Summary[Action(action)] = count
 	}
 	for i, e := range r.Entries {
-		if o.OmitCreatedContent && e.Action == report.Created {
+		if o.OmitCreatedContent && !r.DryRun && e.Action == report.Created {
 			e.DropContent()
 		}
 		public.Objects[i] = Object{

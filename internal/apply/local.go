@@ -81,8 +81,8 @@ func (p *Planner) PlanOwnership(request Request, had []field.Path) (plan *Plan, 
 	return w.plan, field.Paths(own.Leaves()), nil
 }
 
-// Creation returns a function that lists the fields which a plan to create adds. They are many, so neither keeps them.
-// The function holds no copy of the manifest either, unless the plan has dropped some field.
+// Creation returns a function that lists the fields which a plan to create adds. The list is long, so it is made
+// only when needed. The function holds no copy of the manifest, unless the plan has dropped some field.
 func (p *Plan) Creation() func() []Change {
 	manifest, labels := p.request.Manifest, p.labels
 	content := p.source.Thaw // It is empty if the principal is to create the object.

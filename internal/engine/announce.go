@@ -54,7 +54,7 @@ func (st *Step) announceDetection(decision string, left report.Action) {
 	for _, f := range fields {
 		news = append(news, f.Path, f.Manager)
 	}
-	announced, before := &st.state.announced, st.state.announced
+	announced, before := &st.state.past.announced, st.state.past.announced
 	announced.detected = object.Digest(fields)
 	announced.evented = object.Digest(news)
 	if announced.detected != before.detected {
@@ -81,7 +81,7 @@ func (st *Step) announceDetection(decision string, left report.Action) {
 
 // announceWrite logs a correction, or the edits that a deployment took away.
 func (st *Step) announceWrite() {
-	st.state.left = nil
+	st.state.past.left = nil
 	edited := list.Where(st.entry.Fields, func(f drift.Field) bool { return f.Manager != "" && f.Manager != st.plan.Manager })
 	switch {
 	case !st.deployment && st.plan.Action != apply.Reassign:
@@ -96,13 +96,13 @@ func (st *Step) announceWrite() {
 
 // noteOverwritten logs the edits that trueup left alone, if a deployment by Flux or Helm has overwritten them since.
 func (st *Step) noteOverwritten() {
-	before := st.state.left
+	before := st.state.past.left
 	if before == nil || st.set.Deploys() || st.seen == nil || st.screening.Reach != decide.Open || st.err != nil {
 		return
 	}
 	// A person who takes an edit back by hand still owns the field, which tells that from a deployment.
 	// But the editor of a Secret's key still owns it after a new manifest's stringData has overwritten it.
-	newSecret := st.manifest.GroupKind() == object.Secret && st.manifest.Digest != st.state.leftAt
+	newSecret := st.manifest.GroupKind() == object.Secret && st.manifest.Digest != st.state.past.leftAt
 	overwritten := list.Where(before.Fields, func(f drift.Field) bool {
 		differs := slices.ContainsFunc(st.entry.Fields, func(now drift.Field) bool { return now.Path == f.Path })
 		owned := slices.ContainsFunc(st.seen.Others, func(other ownership.Other) bool {
@@ -115,7 +115,7 @@ func (st *Step) noteOverwritten() {
 		st.noteEdit(inventory.Overwritten, overwritten)
 	}
 	if len(overwritten) > 0 || !st.Changes() {
-		st.state.left = nil
+		st.state.past.left = nil
 	}
 }
 
@@ -149,7 +149,7 @@ func (st *Step) announceCorrection() {
 	st.logDrift("drift corrected", string(drift.Correct))
 	st.noteEdit(inventory.Corrected, fields)
 	event := telemetry.Event{Reason: "DriftCorrected", Message: "drift corrected: " + st.summarise()}
-	if st.state.memory.Fight.Active() { // The team has been told of the fight.
+	if st.state.past.memory.Fight.Active() { // The team has been told of the fight.
 		event.Audience = telemetry.Cluster
 	}
 	st.driftEvent(event)

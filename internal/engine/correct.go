@@ -39,8 +39,8 @@ func (s *Set) Correct(ctx context.Context, id object.ID) (*report.Entry, Again) 
 	latest := state.change.Swap(nil)
 	st := s.newCorrection(id)
 	if st == nil {
-		if state.memory.Paused { // The end of a pause may call for a deployment or for pruning.
-			state.memory.Paused = false
+		if state.past.memory.Paused { // The end of a pause may call for a deployment or for pruning.
+			state.past.memory.Paused = false
 			s.Daemon.RequestPass()
 		}
 		return nil, Again{}
@@ -49,7 +49,7 @@ func (s *Set) Correct(ctx context.Context, id object.ID) (*report.Entry, Again) 
 	st.LookUp()
 	st.preferOwnWrite()
 	paused := s.CoveringPause(id, st.seen, st.began).Active()
-	if until := decide.Backoff(state.memory.Fight, st.converged(), paused, st.began); !until.IsZero() {
+	if until := decide.Backoff(state.past.memory.Fight, st.converged(), paused, st.began); !until.IsZero() {
 		return nil, Again{At: until}
 	}
 
@@ -107,10 +107,10 @@ func (s *Set) HookOf(manifest *object.Manifest) *object.Hook {
 // preferOwnWrite takes the result of trueup's last write for as long as the watch lags behind it.
 func (st *Step) preferOwnWrite() {
 	state := st.state
-	sameEpoch := state.written != nil && state.writtenIn == st.set.Daemon.Watcher().Epoch()
-	if sameEpoch && st.seen != nil && st.seen.Before(state.written.ResourceVersion) {
-		st.seen = state.written
+	sameEpoch := state.past.written != nil && state.past.writtenIn == st.set.Daemon.Watcher().Epoch()
+	if sameEpoch && st.seen != nil && st.seen.Before(state.past.written.ResourceVersion) {
+		st.seen = state.past.written
 	} else {
-		state.written, state.writtenIn = nil, 0
+		state.past.written, state.past.writtenIn = nil, 0
 	}
 }

@@ -34,7 +34,7 @@ func (st *Step) noteUnmerged(ends time.Time) {
 	warning := fmt.Sprintf("the pause ends at %s, and the source lacks this object's edits, which are then reverted; "+
 		"run trueup keep %s/%s in a checkout and merge the result, or extend the pause", decide.Timestamp(ends), st.manifest.Kind, st.manifest.Name)
 	st.Warn(warning)
-	if announced := &st.state.announced; !announced.pauseEnds.Equal(ends) {
+	if announced := &st.state.past.announced; !announced.pauseEnds.Equal(ends) {
 		announced.pauseEnds = ends
 		st.announce(true, "PauseEnding", warning)
 	}

@@ -28,7 +28,7 @@ func (s *resolution) handOver(ctx context.Context, reason string) error {
 		return nil
 	}
 	st.conclude(report.Drifted, "handed to "+program+": "+reason)
-	last := st.state.handedOver
+	last := st.state.past.handedOver
 	if !st.plan.TakesOver() && last.events == st.state.events.Load() && time.Since(last.at) < handOverInterval {
 		return nil
 	}
@@ -41,7 +41,7 @@ func (s *resolution) handOver(ctx context.Context, reason string) error {
 	if err != nil {
 		return err
 	}
-	st.state.handedOver = handOver{at: time.Now(), events: st.state.events.Load()}
+	st.state.past.handedOver = handOver{at: time.Now(), events: st.state.events.Load()}
 	st.state.opaque.owned.Store(nil)
 	st.set.requestRun()
 	st.logDrift("drift handed to "+program, reason)

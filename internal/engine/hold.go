@@ -25,18 +25,18 @@ func (st *Step) holdFacts() decide.HoldFacts {
 
 func (st *Step) noteOthers() {
 	if st.set.holder != nil && st.seen != nil {
-		st.state.others = new(st.seen.Others)
+		st.state.past.others = new(st.seen.Others)
 	}
 }
 
 // hasNewOwners reports whether another manager has gained a field since the object last matched.
 // That tells an edit from the owner's own write when no plan can be made.
 func (st *Step) hasNewOwners() bool {
-	if st.state.others == nil {
+	if st.state.past.others == nil {
 		st.noteOthers()
 	}
 	return st.seen != nil && slices.ContainsFunc(st.seen.Others, func(now ownership.Other) bool {
-		return !slices.ContainsFunc(*st.state.others, func(before ownership.Other) bool {
+		return !slices.ContainsFunc(*st.state.past.others, func(before ownership.Other) bool {
 			return before.Manager == now.Manager && !slices.ContainsFunc(now.Paths, func(path string) bool { return !slices.Contains(before.Paths, path) })
 		})
 	})

@@ -65,7 +65,7 @@ func (st *Step) editPause(ctx context.Context, pause decide.Pause) error {
 		return err
 	}
 	if !pause.Active() {
-		st.state.announced.ownPause = false
+		st.state.past.announced.ownPause = false
 		st.announce(false, "PauseEnded", "the pause has ended, and its annotation is removed")
 	} else if pause.Fault != "" {
 		st.announce(true, "InvalidPause", pause.Fault+"; the object stays "+pause.String())
@@ -98,7 +98,7 @@ func (st *Step) announcePause(ctx context.Context, facts decide.Facts) {
 	if facts.Screening.Reach == decide.Untouchable {
 		return
 	}
-	pause, announced := facts.Pause, &st.state.announced
+	pause, announced := facts.Pause, &st.state.past.announced
 	notice := pause.Fault
 	if pause.Active() {
 		notice = pause.String()

@@ -131,8 +131,8 @@ func (st *Step) leaveDrift(action report.Action, reason, decision string) {
 			st.update(true, func(record *inventory.Record) { record.DriftedSince = since })
 		}
 		st.announceDetection(decision, action)
-		st.state.left = new(*st.entry)
-		st.state.leftAt = st.manifest.Digest
+		st.state.past.left = new(*st.entry)
+		st.state.past.leftAt = st.manifest.Digest
 		st.cachePlan()
 	}
 	st.conclude(action, reason)
@@ -141,7 +141,7 @@ func (st *Step) leaveDrift(action report.Action, reason, decision string) {
 // rest concludes an object whose values match, though it is left unconverged.
 func (st *Step) rest(reason string) {
 	st.entry.Cause = ""
-	st.state.announced.forgetDrift()
+	st.state.past.announced.forgetDrift()
 	st.noteOthers()
 	if !st.record().DriftedSince.IsZero() {
 		st.update(true, func(record *inventory.Record) { record.DriftedSince = time.Time{} })
@@ -156,7 +156,7 @@ func (st *Step) converge(admission inventory.Admission) {
 	if early := st.state.createdEarly.Load(); early != nil && early.manifest != st.manifest.Digest {
 		st.state.createdEarly.Store(nil)
 	}
-	st.state.announced.forgetDrift()
+	st.state.past.announced.forgetDrift()
 	st.noteOthers()
 	// A run that has begun another revision relies on the marks that it found.
 	superseded := !st.snap.IsInForce(st.set.Inventory.Revisions()) && !st.set.Settings.DryRun
@@ -185,8 +185,8 @@ func (st *Step) update(urgent bool, change func(*inventory.Record)) {
 
 // remember stores the memory that a decision returned, and announces a fight that has begun or ended.
 func (st *Step) remember(memory decide.Memory) {
-	wasFighting := st.state.memory.Fight.Active()
-	st.state.memory = memory
+	wasFighting := st.state.past.memory.Fight.Active()
+	st.state.past.memory = memory
 	if memory.Fight.Active() != wasFighting {
 		st.state.fighting.Store(memory.Fight.Active())
 		st.announceFight(memory.Fight.Active())
@@ -200,8 +200,8 @@ func (st *Step) noteWrite(result *unstructured.Unstructured) {
 	st.read = true
 	st.writes = st.state.writes.Add(1)
 	if daemon := st.set.Daemon; daemon != nil {
-		st.state.written = st.seen
-		st.state.writtenIn = daemon.Watcher().Epoch()
+		st.state.past.written = st.seen
+		st.state.past.writtenIn = daemon.Watcher().Epoch()
 	}
 }
 

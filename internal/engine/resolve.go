@@ -101,7 +101,7 @@ func (s *resolution) decide(ctx context.Context) (decide.Facts, decide.Outcome) 
 	for {
 		now := time.Now()
 		facts.Pause, facts.SetPause = st.pauses(now) // An answer may have brought news of a pause.
-		switch outcome := decide.Object(facts, st.state.memory, now); outcome.Do {
+		switch outcome := decide.Object(facts, st.state.past.memory, now); outcome.Do {
 		case decide.AskOwner:
 			facts.Owner = st.askOwner(ctx)
 		case decide.AskPolicy:

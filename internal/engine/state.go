@@ -21,8 +21,8 @@ import (
 // objectState is what a process remembers of one object. Its lock orders passes and corrections.
 type objectState struct {
 	mu sync.Mutex
-	// past may be used only under the lock.
-	*past
+	// past may be used only under the lock. Without that it is often nil.
+	past *past
 	// writes counts trueup's writes, and events the changes that the watch saw.
 	writes, events atomic.Int64
 	cached         atomic.Pointer[cachedPlan]
@@ -113,7 +113,7 @@ func (s *Set) WhilePruning(id object.ID, prune func() (paused bool)) {
 	state := s.stateOf(id)
 	state.Lock()
 	defer state.Unlock()
-	state.memory.Paused = prune()
+	state.past.memory.Paused = prune()
 }
 
 // ForgetGone drops what is remembered of objects that are neither wanted nor await pruning.
@@ -144,10 +144,10 @@ func (s *Set) EndFights() {
 func (s *Set) endFightsOver(states []*objectState) {
 	for _, state := range states {
 		state.Lock()
-		if state.memory.Fight.Active() {
+		if state.past.memory.Fight.Active() {
 			s.Engine.Metrics.Fights(s.Identity.Name, -1)
 		}
-		state.memory.Fight = decide.Fight{}
+		state.past.memory.Fight = decide.Fight{}
 		state.Unlock()
 	}
 }

@@ -91,7 +91,8 @@ type conclusion struct {
 	// shortened is the warning about a pause that the step has cut, which the object no longer shows.
 	shortened string
 
-	// entry is the object's part of the report. It is nil while there is nothing to say. wave and hook are for that entry.
+	// entry is the object's part of the report. describe makes it, and must come before conclude. It is nil
+	// again once the step has ended with nothing to say. wave and hook are for that entry.
 	entry *report.Entry
 	wave  *int
 	hook  string

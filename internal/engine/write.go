@@ -76,7 +76,7 @@ func (s *resolution) wrote(result apply.Result) {
 		st.noteWrite(result.Object)
 	}
 	if result.Writes > 0 && !st.deployment && st.set.Settings.Continuous {
-		memory := st.state.memory
+		memory := st.state.past.memory
 		memory.Fight = memory.Fight.AfterWrites(time.Now(), result.Writes)
 		st.remember(memory)
 		s.again.At = decide.Earliest(s.again.At, memory.Fight.CalmAt())

@@ -22,10 +22,8 @@ type Printer struct {
 	Whole bool
 }
 
-// ShowsCreatedContent reports whether the output may have more of a created object than its name.
-func (p Printer) ShowsCreatedContent(dryRun bool) bool {
-	return dryRun || p.Format == "json" || p.Format == "markdown"
-}
+// ShowsCreatedContent reports whether the output has more than the name of an object that was really created.
+func (p Printer) ShowsCreatedContent() bool { return p.Format == "json" || p.Format == "markdown" }
 
 // Print writes the reports of one pass.
 func (p Printer) Print(reports ...reconcile.Report) error {
@@ -164,7 +162,7 @@ func (p Printer) Feed(failed func(error)) func(reconcile.Report) {
 		}
 		now := said{report.Revision, objects}
 		if report.Abandoned {
-			now.revision = "" // A new commit is no news of a set that it lacks.
+			now.revision = "" // The set has left the source, so later commits change nothing about it.
 		}
 		before, known := last[report.Name]
 		last[report.Name] = now

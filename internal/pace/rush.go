@@ -6,7 +6,8 @@ import (
 )
 
 const (
-	// longestLull is how long a rush lasts after work last began or ended. Work that takes longer hangs, and needs no room.
+	// longestLull is how long a rush lasts after work last began or ended. Work that is slower than that is waiting
+	// for something other than the API server.
 	longestLull = 500 * time.Millisecond
 	// longestYield is how long other work gives way.
 	longestYield = 5 * time.Second

@@ -9,7 +9,6 @@ import (
 
 	"github.com/trueup-gitops/trueup/internal/decide"
 	"github.com/trueup-gitops/trueup/internal/desired"
-	"github.com/trueup-gitops/trueup/internal/list"
 	"github.com/trueup-gitops/trueup/internal/live"
 	"github.com/trueup-gitops/trueup/internal/object"
 	"github.com/trueup-gitops/trueup/internal/report"
@@ -43,12 +42,16 @@ func (p *pass) store(ctx context.Context) error {
 }
 
 func (p *pass) writeReport() {
+	changed := 0
 	for _, it := range p.items {
 		if it.Action() == "" {
 			it.Rest(p.whyResting(it))
 		}
+		if it.Action() != report.Unchanged {
+			changed++
+		}
 	}
-	p.report.Entries = make([]report.Entry, 0, len(list.Where(p.items, func(it *item) bool { return it.Action() != report.Unchanged })))
+	p.report.Entries = make([]report.Entry, 0, changed)
 	for _, it := range p.items {
 		entry := it.Entry()
 		if it.predecessor.object != nil {
@@ -99,11 +102,11 @@ func (p *pass) catchUp(ctx context.Context) {
 	p.Watch(ctx, inForce.Snapshots()...)
 	s.ForgetGone(p.snap)
 	now := time.Now()
-	written := map[object.ID]*live.Sighting{}
-	for _, it := range p.items {
+	written := make([]*live.Sighting, len(p.items))
+	for i, it := range p.items {
 		before := it.Seen()
 		if it.Action().Applies() && !s.Settings.DryRun {
-			written[it.id] = before
+			written[i] = before
 		}
 		it.LookUp()
 		changed := it.Seen() != nil && (before == nil || before.State != it.Seen().State)

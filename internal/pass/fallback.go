@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -71,7 +72,7 @@ func (r *Runner) lastGood(ctx context.Context, stored inventory.Revisions, refus
 	case stored.Revision == "" || isStored(target, stored):
 		return target
 	}
-	ctx, cancel := context.WithTimeout(ctx, r.set.Settings.Timeout/2) // If the source hangs, there must be time left to guard.
+	ctx, cancel := withHalfTheTime(ctx)
 	defer cancel()
 	if stored.Recipe.Digest != "" {
 		if snap, err := r.set.Deployer.Recall(ctx, stored.Rendering()); err == nil {
@@ -80,6 +81,14 @@ func (r *Runner) lastGood(ctx context.Context, stored inventory.Revisions, refus
 	}
 	// The manifests that a refused revision did not change are still the ones in force.
 	return cmp.Or(r.revisit(ctx, stored.Revision), target, refused)
+}
+
+// withHalfTheTime is for fetching an earlier revision. If the source hangs, there must be time left to guard.
+func withHalfTheTime(ctx context.Context) (context.Context, context.CancelFunc) {
+	if deadline, limited := ctx.Deadline(); limited {
+		return context.WithTimeout(ctx, time.Until(deadline)/2)
+	}
+	return context.WithCancel(ctx)
 }
 
 // isStored reports whether snap, which may be nil, is the revision in force and comes from the same path.
@@ -106,6 +115,8 @@ func (r *Runner) withEarlier(ctx context.Context, inForce *desired.InForce) *des
 	if len(records) == 0 {
 		return inForce
 	}
+	ctx, cancel := withHalfTheTime(ctx)
+	defer cancel()
 	snap := r.revisit(ctx, earlier)
 	if snap == nil {
 		return inForce

@@ -68,15 +68,15 @@ func (r *Runner) noteHealth(manifest *object.Manifest, seen *live.Sighting) {
 	}
 }
 
-// takeHealth starts the account of the set's health afresh. written has the server's answers to the pass's writes.
-func (p *pass) takeHealth(ctx context.Context, written map[object.ID]*live.Sighting) {
+// takeHealth starts the account of the set's health afresh. written has, for each item, the server's answer to its write, or nil.
+func (p *pass) takeHealth(ctx context.Context, written []*live.Sighting) {
 	for _, it := range p.items {
 		if it.Seen() != nil {
 			p.learnClass(ctx, it.Seen().Health.Class)
 		}
 	}
-	for _, it := range p.items {
-		p.takeHealthOf(it, written[it.id])
+	for i, it := range p.items {
+		p.takeHealthOf(it, written[i])
 	}
 	h := p.health
 	h.mu.Lock()

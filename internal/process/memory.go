@@ -5,7 +5,6 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
-	"sync/atomic"
 )
 
 // Garbage says how much may pile up between collections: Percent of a small heap, and Most bytes of a larger one,
@@ -22,9 +21,6 @@ var (
 	OfSinglePass = Garbage{Percent: 300, Most: 64 << 20}
 	// OfDaemon is little, as a daemon mostly waits, and its peak is what a Pod must reserve.
 	OfDaemon = Garbage{Percent: 150, Most: 32 << 20}
-
-	// chosen is set once Allow has been called.
-	chosen atomic.Bool
 )
 
 // The libraries allocate 15 MB as they start, and collecting that four times would take a third of the start.
@@ -36,21 +32,20 @@ func init() {
 	}
 	usual := debug.SetGCPercent(startPercent)
 	runtime.AddCleanup(new(*byte), func(percent int) { // This runs after the first collection.
-		if !chosen.Load() {
-			debug.SetGCPercent(percent)
+		if chosen := debug.SetGCPercent(percent); chosen != startPercent {
+			debug.SetGCPercent(chosen) // The program has made its own choice meanwhile.
 		}
 	}, usual)
 }
 
-// Allow paces the collector from now on. $GOGC overrides it.
-func Allow(garbage Garbage) {
+// AllowGarbage paces the collector from now on. $GOGC overrides it.
+func AllowGarbage(garbage Garbage) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	chosen.Store(true)
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
 	affordable := int(100 * garbage.Most / max(live[0].Value.Uint64(), 1<<20))
 	debug.SetGCPercent(min(garbage.Percent, max(affordable, leastPercent)))
-	runtime.AddCleanup(new(*byte), Allow, garbage) // This runs after the next collection.
+	runtime.AddCleanup(new(*byte), AllowGarbage, garbage) // This runs after the next collection.
 }

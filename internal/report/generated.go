@@ -23,7 +23,7 @@ func shownFields(manifest *object.Manifest, changes []apply.Change, hidden objec
 	return fields
 }
 
-// shownManifest is as shownFields. It returns nil for a manifest that is not kept encoded.
+// shownManifest returns the JSON without the values that a chart has just generated, or nil if it is not kept encoded.
 func shownManifest(manifest *object.Manifest) []byte {
 	encoded := manifest.Content().Encoded()
 	if encoded == nil || len(manifest.Unforeseeable) == 0 {

@@ -15,7 +15,7 @@ import (
 // imageName is loose, but rules out a mask, a sentence and a URL with a login.
 var imageName = regexp.MustCompile(`^[a-z0-9][\w.:/-]*(@sha\d+:[0-9a-f]+)?$`)
 
-// maxImageName has room for the longest name and digest. As a count in imageName it would slow every start.
+// maxImageName has room for the longest name and digest. imageName has no such bound, which is slow to compile.
 const maxImageName = 400
 
 // Images returns those that the entry's fields take away and bring. What is hidden has none.

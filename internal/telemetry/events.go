@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	eventv1 "github.com/fluxcd/pkg/apis/event/v1beta1"
@@ -71,8 +72,8 @@ type Recorder struct {
 	sinks []*sink
 	abort context.CancelFunc
 	done  sync.WaitGroup
-	// corrections go first. Each makes two events, which would take a third of the API server's time in a burst.
-	corrections *pace.Rush
+	// abandoned counts the events that Close has given up on.
+	abandoned atomic.Int64
 
 	// gathered has the team's news of deploys, while gathering is set.
 	mu        sync.Mutex
@@ -84,13 +85,15 @@ type sink struct {
 	name     string
 	audience Audience
 	queue    chan Event
+	yieldsTo *pace.Rush
 }
 
 // NewRecorder starts a recorder that creates Kubernetes Events, and posts to fluxAddress and receiver if they are set.
 func NewRecorder(client *cluster.Client, fluxAddress string, receiver Receiver, corrections *pace.Rush, log *zap.Logger) *Recorder {
 	ctx, abort := context.WithCancel(context.Background())
-	r := &Recorder{log: log, abort: abort, corrections: corrections}
+	r := &Recorder{log: log, abort: abort}
 	events := r.newSink("a Kubernetes Event", Cluster)
+	events.yieldsTo = corrections // Each makes two Events, which would take a third of the API server's time in a burst.
 	for range 4 {
 		r.start(ctx, events, func(ctx context.Context, e Event) error { return createEvent(ctx, client, e) })
 	}
@@ -113,7 +116,7 @@ func NewRecorder(client *cluster.Client, fluxAddress string, receiver Receiver, 
 }
 
 func (r *Recorder) newSink(name string, audience Audience) *sink {
-	s := &sink{name: name, audience: audience, queue: make(chan Event, queueLength)}
+	s := &sink{name: name, audience: audience, queue: make(chan Event, queueLength), yieldsTo: &pace.Rush{}}
 	r.sinks = append(r.sinks, s)
 	return s
 }
@@ -121,7 +124,7 @@ func (r *Recorder) newSink(name string, audience Audience) *sink {
 func (r *Recorder) start(ctx context.Context, s *sink, send func(context.Context, Event) error) {
 	r.done.Go(func() {
 		for event := range s.queue {
-			r.corrections.Yield(event.at, func() bool { return len(s.queue) > queueLength/2 })
+			s.yieldsTo.Yield(event.at, func() bool { return len(s.queue) > queueLength/2 })
 			r.deliver(ctx, s, func(ctx context.Context) error { return send(ctx, event) })
 		}
 	})
@@ -130,8 +133,11 @@ func (r *Recorder) start(ctx context.Context, s *sink, send func(context.Context
 func (r *Recorder) deliver(ctx context.Context, s *sink, send func(context.Context) error) {
 	attempt, cancel := context.WithTimeout(ctx, deliverTimeout)
 	defer cancel()
-	// What Close gives up on may be a whole queue, but a notification is only one.
-	if err := send(attempt); err != nil && (ctx.Err() == nil || s.audience == Team) {
+	switch err := send(attempt); {
+	case err == nil:
+	case ctx.Err() != nil && s.audience != Team: // Close may give up on a whole queue, but a notification is only one.
+		r.abandoned.Add(1)
+	default:
 		r.log.Warn("cannot deliver "+s.name, zap.String("error", redact.URLs(err.Error())))
 	}
 }
@@ -207,6 +213,9 @@ func (r *Recorder) Close() {
 	defer time.AfterFunc(drainTimeout, r.abort).Stop()
 	r.done.Wait()
 	r.abort()
+	if count := r.abandoned.Load(); count > 0 {
+		r.log.Warn("some events were not delivered before stopping", zap.Int64("events", count))
+	}
 }
 
 var notInEventName = regexp.MustCompile(`[^a-z0-9]+`)
