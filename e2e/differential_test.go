@@ -35,6 +35,7 @@ func TestChartsAgreeWithHelm(t *testing.T) {
 			theirs.ns = ours.ns
 			theirs.create("test", namespace("$NS"))
 			compareWithHelm(ours, theirs, filepath.Join(*chartsDir, entry.Name()))
+			guardQuietly(&helmWorld{world: theirs, manager: "helm"})
 		})
 	}
 }
@@ -114,7 +115,9 @@ type deployer struct {
 
 func newComparison(ours, theirs *world) *comparison {
 	side := func(w *world) *deployer { return &deployer{&helmWorld{world: w, manager: "helm"}, w.node()} }
-	return &comparison{T: ours.T, ours: side(ours), theirs: side(theirs), kept: map[string]string{}}
+	c := &comparison{T: ours.T, ours: side(ours), theirs: side(theirs), kept: map[string]string{}}
+	c.theirs.node.delaysVanishing.Store(true)
+	return c
 }
 
 func (c *comparison) useChart(dir string) {

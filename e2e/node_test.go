@@ -36,6 +36,8 @@ type node struct {
 	failsJobs atomic.Bool
 	// hangsDeployments does the like for Deployments.
 	hangsDeployments atomic.Bool
+	// delaysVanishing gives Helm time to begin its watch of a Job that deletes itself. It would else wait for ever.
+	delaysVanishing atomic.Bool
 }
 
 func (w *world) node() *node {
@@ -79,6 +81,9 @@ func (n *node) run(u *unstructured.Unstructured) {
 	n.ran = append(n.ran, u.GetName())
 	if n.failsJobs.Load() {
 		image = failingImage
+	}
+	if n.delaysVanishing.Load() && textAt(u.Object, "spec ttlSecondsAfterFinished") != absent {
+		time.Sleep(2 * time.Second)
 	}
 	switch image {
 	case hangingImage:
