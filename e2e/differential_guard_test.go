@@ -73,6 +73,8 @@ func operatorEdits(manifest *unstructured.Unstructured) (edits []operatorEdit) {
 	case strings.HasSuffix(kind, "WebhookConfiguration"):
 		webhooks, _, _ := unstructured.NestedSlice(manifest.Object, "webhooks")
 		for i := range webhooks {
+			// No server is behind the webhook, so it would refuse every dry run once it is closed.
+			add("test", fmt.Sprintf("/webhooks/%d/matchConditions", i), `[{"name":"never","expression":"false"}]`)
 			add("cainjector", fmt.Sprintf("/webhooks/%d/clientConfig/caBundle", i), bundle)
 			add("kube-webhook-certgen", fmt.Sprintf("/webhooks/%d/failurePolicy", i), `"Fail"`)
 		}
