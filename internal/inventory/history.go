@@ -188,10 +188,15 @@ func (d Deploy) continued(pass Deploy) Deploy {
 
 func lastOf[T any](log []T, count int) []T { return log[max(0, len(log)-count):] }
 
+// mergeHistory takes two new entries for one if they are of the same revision and second, as two runs may share a deploy.
 func mergeHistory(base, ours, theirs []Deploy) []Deploy {
+	isNew := func(d Deploy) bool {
+		return !slices.ContainsFunc(base, func(known Deploy) bool { return known.Revision == d.Revision && known.Time.Equal(d.Time) })
+	}
 	merged := mergeLog(base, ours, theirs, func(a, b Deploy) bool {
 		contents := []string{a.Rendering.Content, b.Rendering.Content}
-		return a.Revision == b.Revision && a.Time.Unix() == b.Time.Unix() && (contents[0] == contents[1] || slices.Contains(contents, ""))
+		sameTime := a.Time.Equal(b.Time) || (a.Time.Unix() == b.Time.Unix() && isNew(a) && isNew(b))
+		return a.Revision == b.Revision && sameTime && (contents[0] == contents[1] || slices.Contains(contents, ""))
 	})
 	slices.SortStableFunc(merged, func(a, b Deploy) int { return a.Time.Compare(b.Time) })
 	return lastOf(merged, keptDeploys)

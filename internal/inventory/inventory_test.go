@@ -110,3 +110,18 @@ func TestEveryFieldSurvivesAndEveryCutIsNoticed(t *testing.T) {
 		}
 	}
 }
+
+func TestHistoryTellsADeployFromARollbackToItInTheSameSecond(t *testing.T) {
+	at := func(revision string, milliseconds int64) Deploy {
+		return Deploy{Revision: revision, Time: time.UnixMilli(milliseconds)}
+	}
+	base := []Deploy{at("1", 100), at("2", 300)}
+	ours := append(slices.Clone(base), at("1", 900))
+	if got := mergeHistory(base, ours, base); !reflect.DeepEqual(got, ours) {
+		t.Errorf("the history is %+v", got)
+	}
+	theirs := append(slices.Clone(base), at("1", 800))
+	if got := mergeHistory(base, ours, theirs); !reflect.DeepEqual(got, theirs) {
+		t.Errorf("two runs have made one deploy, and the history is %+v", got)
+	}
+}
