@@ -72,10 +72,14 @@ func operatorEdits(manifest *unstructured.Unstructured) (edits []operatorEdit) {
 	switch kind := manifest.GetKind(); {
 	case strings.HasSuffix(kind, "WebhookConfiguration"):
 		webhooks, _, _ := unstructured.NestedSlice(manifest.Object, "webhooks")
-		for i := range webhooks {
+		for i, webhook := range webhooks {
 			// No server is behind the webhook, so it would refuse every dry run once it is closed.
-			add("test", fmt.Sprintf("/webhooks/%d/matchConditions", i), `[{"name":"never","expression":"false"}]`)
-			add("cainjector", fmt.Sprintf("/webhooks/%d/clientConfig/caBundle", i), bundle)
+			if textAt(webhook, "matchConditions") == absent {
+				add("test", fmt.Sprintf("/webhooks/%d/matchConditions", i), `[{"name":"never","expression":"false"}]`)
+			}
+			if given := textAt(webhook, "clientConfig caBundle"); given == absent || given == "" {
+				add("cainjector", fmt.Sprintf("/webhooks/%d/clientConfig/caBundle", i), bundle)
+			}
 			add("kube-webhook-certgen", fmt.Sprintf("/webhooks/%d/failurePolicy", i), `"Fail"`)
 		}
 	case kind == "APIService" && textAt(manifest.Object, "spec insecureSkipTLSVerify") != "true" && textAt(manifest.Object, "spec caBundle") == absent:

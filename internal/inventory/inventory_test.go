@@ -120,6 +120,9 @@ func TestHistoryTellsADeployFromARollbackToItInTheSameSecond(t *testing.T) {
 	if got := mergeHistory(base, ours, base); !reflect.DeepEqual(got, ours) {
 		t.Errorf("the history is %+v", got)
 	}
+	if got := mergeHistory(nil, ours, nil); !reflect.DeepEqual(got, ours) {
+		t.Errorf("none was stored, and the history is %+v", got)
+	}
 	theirs := append(slices.Clone(base), at("1", 800))
 	if got := mergeHistory(base, ours, theirs); !reflect.DeepEqual(got, theirs) {
 		t.Errorf("two runs have made one deploy, and the history is %+v", got)

@@ -75,7 +75,7 @@ func mergeLog[T any](base, ours, theirs []T, same func(a, b T) bool) []T {
 	merged := slices.Clone(theirs)
 	for _, our := range ours {
 		isOur := func(other T) bool { return same(our, other) }
-		was, at := slices.IndexFunc(base, isOur), slices.IndexFunc(merged, isOur)
+		was, at := slices.IndexFunc(base, isOur), slices.IndexFunc(theirs, isOur)
 		switch {
 		case was < 0 && at < 0:
 			merged = append(merged, our)
