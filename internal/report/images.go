@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -12,11 +13,10 @@ import (
 	"github.com/trueup-gitops/trueup/internal/object"
 )
 
-// imageName is loose, but rules out a mask, a sentence and a URL with a login.
-var imageName = regexp.MustCompile(`^[a-z0-9][\w.:/-]*(@sha\d+:[0-9a-f]+)?$`)
-
-// maxImageName has room for the longest name and digest. imageName has no such bound, which is slow to compile.
-const maxImageName = 400
+// imageName is loose, but rules out a mask, a sentence and a URL with a login. It is too slow to compile at every start.
+var imageName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^[a-z0-9][\w.:/-]{0,255}(@sha\d+:[0-9a-f]{32,128})?$`)
+})
 
 // Images returns those that the entry's fields take away and bring. What is hidden has none.
 func (e Entry) Images() (former, images []string) {
@@ -60,7 +60,7 @@ func ImagesOf(m *object.Manifest) []string {
 func appendImages(images []string, node any, isImage bool) []string {
 	switch node := node.(type) {
 	case string:
-		if isImage && len(node) <= maxImageName && imageName.MatchString(node) {
+		if isImage && imageName().MatchString(node) {
 			images = append(images, node)
 		}
 	case map[string]any:
